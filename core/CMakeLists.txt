@@ -1,0 +1,24 @@
+# The layers, lowest first. Each includes only those before it.
+set(layers base runtime compute comm parallel)
+
+foreach(layer IN LISTS layers)
+  file(GLOB sources CONFIGURE_DEPENDS ${layer}/*.cpp)
+  list(APPEND core_sources ${sources})
+endforeach()
+
+# The tests of the core's insides link these objects; everyone else links the shared library.
+add_library(flexdist_core OBJECT ${core_sources})
+target_include_directories(flexdist_core PUBLIC ${CMAKE_CURRENT_SOURCE_DIR})
+target_link_libraries(flexdist_core PUBLIC flexdist_headers Threads::Threads ${CMAKE_DL_LIBS})
+target_compile_definitions(flexdist_core PRIVATE FD_VERSION="${PROJECT_VERSION}")
+target_compile_options(flexdist_core PRIVATE -fno-semantic-interposition)
+
+add_library(flexdist SHARED $<TARGET_OBJECTS:flexdist_core>)
+add_library(flexdist::flexdist ALIAS flexdist)
+target_link_libraries(flexdist PUBLIC flexdist_headers PRIVATE Threads::Threads ${CMAKE_DL_LIBS})
+# nodelete: its threads and fork handlers must not outlive its code.
+target_link_options(flexdist PRIVATE
+  "LINKER:--version-script=${CMAKE_CURRENT_SOURCE_DIR}/exports.map" "LINKER:-z,nodelete")
+set_target_properties(flexdist PROPERTIES
+  SOVERSION 1 LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/lib)
+install(TARGETS flexdist LIBRARY DESTINATION lib)

@@ -1,0 +1,76 @@
+// A compute plugin's device, streams and events, as the rest of the core sees them.
+#pragma once
+
+#include <flexdist/compute_plugin.h>
+
+#include <map>
+#include <memory>
+#include <mutex>
+#include <string>
+
+#include "base/settings.hpp"
+#include "runtime/loader.hpp"
+
+struct fd_stream {
+  fd_device* device = nullptr;
+  void* native = nullptr;
+  bool owned = false;
+  std::shared_ptr<fd_device> share;  // Empty in the default stream, which the device holds.
+};
+
+struct fd_event {
+  std::shared_ptr<fd_device> device;
+  void* native = nullptr;
+};
+
+struct fd_device : std::enable_shared_from_this<fd_device> {
+  fd_device(const fd::Plugin& source, int device_index, int thread_count,
+            const fd::Settings& settings);
+  fd_device(const fd_device&) = delete;
+  fd_device& operator=(const fd_device&) = delete;
+  ~fd_device();
+
+  void* alloc(int64_t bytes, fd_memory_kind memory);
+  void dealloc(void* data);
+
+  // Whether the tensor lies in this device's memory.
+  [[nodiscard]] bool holds(const fd_tensor& tensor) const {
+    return tensor.device_kind == kind && (kind == FD_DEVICE_HOST || tensor.device_index == index);
+  }
+
+  const fd::Plugin& plugin;
+  fd_compute_table table{};  // Both in this version's layout.
+  fd_nn_table nn{};
+  void* context = nullptr;
+  fd_device_kind kind = FD_DEVICE_HOST;
+  int index;
+  int threads;
+  std::string description;
+  std::string unique_id;
+  fd_stream default_stream;
+  std::shared_ptr<fd_device> opened;  // The share that fd_device_close gives up.
+
+ private:
+  std::mutex mutex_;
+  std::map<void*, fd_memory_kind> allocations_;
+};
+
+namespace fd {
+
+struct ComputeChoice {
+  std::string name;  // Or the path that FD_COMPUTE gave.
+  std::string reason;
+};
+
+// What FD_COMPUTE means on this host. A plugin that is asked for by name is loaded and probed, and
+// throws if it can't run. `auto` loads nothing unless a GPU driver is present.
+ComputeChoice choose_compute(const Settings& settings);
+
+// How many devices the plugin sees.
+int count_devices(const Plugin& plugin);
+
+// Says which device a NULL stream means; the world group sets it. The function may throw.
+void set_default_device(fd_device& (*find)());
+fd_stream& stream_or_default(fd_stream* stream);
+
+}  // namespace fd
