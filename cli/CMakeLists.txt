@@ -1,0 +1,21 @@
+find_path(FD_CLI11_INCLUDE_DIR CLI/CLI.hpp)
+find_path(FD_JSON_INCLUDE_DIR nlohmann/json.hpp)
+if(NOT FD_CLI11_INCLUDE_DIR OR NOT FD_JSON_INCLUDE_DIR)
+  message(FATAL_ERROR "The flexdist command needs CLI11 and nlohmann-json (libcli11-dev, "
+    "nlohmann-json3-dev). Install them, or build the library alone with -DFD_BUILD_CLI=OFF.")
+endif()
+
+file(GLOB sources CONFIGURE_DEPENDS *.cpp launch/*.cpp)
+add_executable(flexdist_cli ${sources})
+target_include_directories(flexdist_cli PRIVATE ${CMAKE_CURRENT_SOURCE_DIR})
+target_include_directories(flexdist_cli SYSTEM PRIVATE
+  ${FD_CLI11_INCLUDE_DIR} ${FD_JSON_INCLUDE_DIR})
+target_link_libraries(flexdist_cli PRIVATE flexdist Threads::Threads
+  $<TARGET_NAME_IF_EXISTS:flexdist_trainer> $<TARGET_NAME_IF_EXISTS:flexdist_check>)
+# The command only parses, prints and waits, so optimising it only slows the build.
+target_compile_options(flexdist_cli PRIVATE -O0)
+set_target_properties(flexdist_cli PROPERTIES
+  OUTPUT_NAME flexdist
+  RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bin
+  INSTALL_RPATH "$ORIGIN/../lib")
+install(TARGETS flexdist_cli RUNTIME DESTINATION bin)

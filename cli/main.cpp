@@ -1,0 +1,39 @@
+#include <cstdio>
+#include <exception>
+
+#include "commands.hpp"
+
+namespace fd::cli {
+namespace {
+
+const std::vector<Subcommand> kSubcommands = {
+    // One line each: {name, its function of commands.hpp, summary}.
+};
+
+void print_message(std::string_view kind, std::string_view message) {
+  const std::string line = "flexdist: " + std::string(kind) + ": " + std::string(message) + "\n";
+  std::fflush(stdout);
+  std::fwrite(line.data(), 1, line.size(), stderr);
+}
+
+}  // namespace
+
+void print_error(std::string_view message) { print_message("error", message); }
+void print_warning(std::string_view message) { print_message("warning", message); }
+
+}  // namespace fd::cli
+
+int main(int argc, char** argv) {
+  using namespace fd::cli;
+  try {
+    const int status = parse_command_line(kSubcommands, argc, argv)();
+    if (std::fflush(stdout) != 0) throw std::runtime_error("can't write to standard output");
+    return status;
+  } catch (const UsageError& error) {
+    print_error(error.what());
+    return 2;
+  } catch (const std::exception& error) {
+    print_error(error.what());
+    return 1;
+  }
+}
