@@ -8,6 +8,7 @@
 #include <mutex>
 #include <string>
 
+#include "base/os.hpp"
 #include "base/settings.hpp"
 #include "runtime/loader.hpp"
 
@@ -38,6 +39,13 @@ struct fd_device : std::enable_shared_from_this<fd_device> {
     return tensor.device_kind == kind && (kind == FD_DEVICE_HOST || tensor.device_index == index);
   }
 
+  // Whether this process is a child of the one that opened it, and so lacks the device's threads.
+  [[nodiscard]] bool forked() const {
+    return generation_ != fd::fork_generation.load(std::memory_order_relaxed);
+  }
+  // The plugin's context. Throws after fork.
+  [[nodiscard]] void* live_context() const;
+
   const fd::Plugin& plugin;
   fd_compute_table table{};  // Both in this version's layout.
   fd_nn_table nn{};
@@ -51,6 +59,7 @@ struct fd_device : std::enable_shared_from_this<fd_device> {
   std::shared_ptr<fd_device> opened;  // The share that fd_device_close gives up.
 
  private:
+  uint32_t generation_ = fd::fork_generation;
   std::mutex mutex_;
   std::map<void*, fd_memory_kind> allocations_;
 };

@@ -1,8 +1,9 @@
 /* Compute plugins. Each function does what its namesake in device.h or nn.h says.
  *
  * The core has checked the arguments and filled in the defaults, and gives an element-wise
- * operation's tensors one shape. `stream` is a native stream, NULL for the default one. Several
- * threads may call one device at once, on the same stream or on different ones. */
+ * operation's tensors one shape. It doesn't pass on a call whose outputs are all empty. The stride
+ * of a dimension of size 1 is arbitrary. `stream` is a native stream, NULL for the default one.
+ * Several threads may call one device at once, on the same stream or on different ones. */
 #ifndef FLEXDIST_COMPUTE_PLUGIN_H
 #define FLEXDIST_COMPUTE_PLUGIN_H
 

@@ -3,8 +3,9 @@
  *
  * Tensors are f32 on the stream's device unless said, and have PyTorch's shapes; a layout is only
  * strides. Images are [N, C, H, W] and filters [out, in, kh, kw], each either row-major or channels
- * last. N may be 0. Gradients for inputs and for weights are separate calls, because zero-bubble
- * schedules run them apart. Outputs don't overlap inputs unless said. */
+ * last, in any mix. Biases are contiguous. N may be 0. Gradients for inputs and for weights are
+ * separate calls, because zero-bubble schedules run them apart. Outputs don't overlap inputs unless
+ * said. NaN passes through ReLU, and wins a maximum. */
 #ifndef FLEXDIST_NN_H
 #define FLEXDIST_NN_H
 
@@ -25,7 +26,7 @@ enum {
 FD_API fd_status fd_gemm(fd_stream* stream, const fd_tensor* a, const fd_tensor* b,
                          const fd_tensor* bias, const fd_tensor* c, fd_nn_flags flags);
 
-/* db[C] = dy summed over every dimension but the second. Takes FD_NN_ACCUMULATE. */
+/* db[C] = a dense dy summed over every dimension but the second. Takes FD_NN_ACCUMULATE. */
 FD_API fd_status fd_bias_grad(fd_stream* stream, const fd_tensor* dy, const fd_tensor* db,
                               fd_nn_flags flags);
 
@@ -54,7 +55,8 @@ FD_API fd_status fd_maxpool2d(fd_stream* stream, int32_t k, const fd_tensor* x, 
 FD_API fd_status fd_maxpool2d_grad(fd_stream* stream, int32_t k, const fd_tensor* x,
                                    const fd_tensor* dy, const fd_tensor* dx, fd_nn_flags flags);
 
-/* All tensors have one dense layout. `y` may be `x`, and `dx` may be `dy`. */
+/* dx is 0 where y <= 0. All tensors have one dense layout. `y` may be `x`, and `dx` may be
+ * `dy`. */
 FD_API fd_status fd_relu(fd_stream* stream, const fd_tensor* x, const fd_tensor* y);
 FD_API fd_status fd_relu_grad(fd_stream* stream, const fd_tensor* y, const fd_tensor* dy,
                               const fd_tensor* dx);
@@ -101,7 +103,8 @@ FD_API fd_status fd_adamw_update(fd_stream* stream, const fd_update* update, con
                                  const fd_tensor* value, const fd_tensor* mean,
                                  const fd_tensor* variance, const fd_tensor* steps);
 
-/* average = (1 - d) * average + d * value, unless `enabled` (as in fd_update) holds 0. */
+/* average = (1 - d) * average + d * value, unless `enabled` (as in fd_update) holds 0. The
+ * tensors have one dense layout, and d lies in [0, 1]. */
 FD_API fd_status fd_average_update(fd_stream* stream, double d, const fd_tensor* enabled,
                                    const fd_tensor* value, const fd_tensor* average);
 

@@ -1,0 +1,86 @@
+// Devices and their memory.
+#include "base/abi.hpp"
+#include "base/cores.hpp"
+#include "base/error.hpp"
+#include "compute/device.hpp"
+
+namespace fd {
+namespace {
+
+Settings settings_of_device(const fd_device_options& options) {
+  require(options.threads >= 0, "threads is ", options.threads, ": give a count, or 0 for auto");
+  Settings settings;
+  settings.set_all(options.settings);
+  if (options.compute != nullptr) settings.set("FD_COMPUTE", options.compute);
+  if (options.threads > 0) settings.set("FD_THREADS", cat(options.threads));
+  settings.validate();
+  return settings;
+}
+
+int threads_of_lone_device(const Settings& settings) {
+  if (!settings.is_auto("FD_THREADS")) return static_cast<int>(settings.number("FD_THREADS"));
+  const CoreLimits limits = own_core_limits();
+  return share_cores(limits, {&limits, 1}).threads;
+}
+
+bool has_every_layer(const fd_nn_table& nn) {
+  return nn.gemm && nn.bias_grad && nn.conv2d && nn.conv2d_input_grad && nn.conv2d_weight_grad &&
+         nn.maxpool2d && nn.maxpool2d_grad && nn.relu && nn.relu_grad && nn.embedding &&
+         nn.embedding_grad && nn.cross_entropy && nn.sum_squares && nn.sgd_update &&
+         nn.adamw_update && nn.average_update;
+}
+
+}  // namespace
+}  // namespace fd
+
+fd_status fd_device_open(const fd_device_options* options, fd_device** device) {
+  return fd::guard(__func__, [&] {
+    fd::not_null(device, "device") = nullptr;
+    const auto given = fd::read_struct(options, "fd_device_options");
+    const fd::Settings settings = fd::settings_of_device(given);
+    const fd::Plugin& plugin =
+        fd::load_plugin(FD_PLUGIN_COMPUTE, fd::choose_compute(settings).name, settings);
+    const auto opened = std::make_shared<fd_device>(plugin, given.index,
+                                                    fd::threads_of_lone_device(settings), settings);
+    opened->opened = opened;
+    *device = opened.get();
+  });
+}
+
+void fd_device_close(fd_device* device) {
+  if (device != nullptr) device->opened.reset();
+}
+
+fd_status fd_device_get_info(const fd_device* device, fd_device_info* info) {
+  return fd::guard(__func__, [&] {
+    const fd_device& source = fd::not_null(device, "device");
+    fd_device_info value{};
+    value.kind = source.kind;
+    value.index = source.index;
+    value.threads = source.threads;
+    value.has_nn = fd::has_every_layer(source.nn) ? 1 : 0;
+    value.plugin = source.plugin.name.c_str();
+    value.description = source.description.c_str();
+    fd::write_struct(value, info, "fd_device_info");
+  });
+}
+
+fd_status fd_device_alloc(fd_device* device, int64_t bytes, fd_memory_kind kind, void** data) {
+  return fd::guard(__func__, [&] {
+    fd::not_null(data, "data") = nullptr;
+    *data = fd::not_null(device, "device").alloc(bytes, kind);
+  });
+}
+
+fd_status fd_device_dealloc(fd_device* device, void* data) {
+  return fd::guard(__func__, [&] { fd::not_null(device, "device").dealloc(data); });
+}
+
+fd_tensor fd_device_tensor(const fd_device* device, void* data, int32_t ndim, const int64_t* shape,
+                           fd_dtype dtype) {
+  if (device == nullptr) return fd_host_tensor(data, -1, nullptr, dtype);
+  fd_tensor tensor = fd_host_tensor(data, ndim, shape, dtype);
+  tensor.device_kind = device->kind;
+  tensor.device_index = device->index;
+  return tensor;
+}
