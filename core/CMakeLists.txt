@@ -11,7 +11,7 @@ add_library(flexdist_core OBJECT ${core_sources})
 target_include_directories(flexdist_core PUBLIC ${CMAKE_CURRENT_SOURCE_DIR})
 target_link_libraries(flexdist_core PUBLIC flexdist_headers Threads::Threads ${CMAKE_DL_LIBS})
 target_compile_definitions(flexdist_core PRIVATE FD_VERSION="${PROJECT_VERSION}")
-target_compile_options(flexdist_core PRIVATE -fno-semantic-interposition)
+target_compile_options(flexdist_core PRIVATE -fno-semantic-interposition -fopenmp-simd)
 
 add_library(flexdist SHARED $<TARGET_OBJECTS:flexdist_core>)
 add_library(flexdist::flexdist ALIAS flexdist)

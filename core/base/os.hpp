@@ -7,6 +7,7 @@
 #include <string>
 #include <thread>
 #include <utility>
+#include <vector>
 
 namespace fd {
 
@@ -48,6 +49,11 @@ std::string random_token(int bytes);
 
 // The folder of libflexdist.so.
 std::string library_directory();
+
+// These give nothing if the path can't be read.
+std::string read_small_file(const std::string& path);
+std::string real_path(const std::string& path);
+std::vector<std::string> list_directory(const std::string& path);  // Sorted.
 
 inline void cpu_relax() {
 #if defined(__x86_64__)

@@ -22,6 +22,15 @@ struct PluginFile {
   std::string path;
 };
 
+// A plugin of this project, which a build may have left out.
+struct OwnPlugin {
+  fd_plugin_kind kind;
+  const char* name;
+  const char* needs;
+};
+
+std::span<const OwnPlugin> own_plugins();
+
 // "comm" or "compute".
 const char* kind_name(fd_plugin_kind kind);
 

@@ -1,0 +1,95 @@
+#include "base/cores.hpp"
+
+#include <sched.h>
+
+#include <algorithm>
+#include <cmath>
+#include <set>
+
+#include "base/os.hpp"
+#include "base/text.hpp"
+
+namespace fd {
+namespace {
+
+bool lists_cpu(const std::string& controllers) {
+  return std::ranges::count(split(controllers, ','), "cpu") > 0;
+}
+
+double quota_in(const std::string& folder, bool version2) {
+  std::vector<std::string> fields = split(read_small_file(folder + "/cpu.max"), ' ');
+  if (!version2) {
+    fields = {read_small_file(folder + "/cpu.cfs_quota_us"),
+              read_small_file(folder + "/cpu.cfs_period_us")};
+  }
+  const double time = parse_number(fields.front()).value_or(0);
+  const double period = parse_number(fields.back()).value_or(0);
+  return time > 0 && period > 0 ? time / period : 0;
+}
+
+// This process's cgroup in the unified hierarchy, or in version 1's cpu hierarchy.
+std::string own_cgroup(const std::string& proc, bool version2) {
+  for (const std::string& line : split(read_small_file(proc + "/cgroup"), '\n')) {
+    const std::vector<std::string> fields = split(line, ':');
+    if (fields.size() >= 3 && (version2 ? fields[1].empty() : lists_cpu(fields[1]))) {
+      return line.substr(fields[0].size() + fields[1].size() + 2);
+    }
+  }
+  return {};
+}
+
+}  // namespace
+
+double cgroup_quota(const std::string& proc) {
+  double tightest = 0;
+  for (const std::string& line : split(read_small_file(proc + "/mountinfo"), '\n')) {
+    const std::vector<std::string> fields = split(line, ' ');
+    if (fields.size() < 10) continue;
+    const std::string& type = fields[fields.size() - 3];
+    const bool version2 = type == "cgroup2";
+    if (!version2 && !(type == "cgroup" && lists_cpu(fields.back()))) continue;
+    // A container's mount shows only the part of the hierarchy below `root`.
+    const std::string& root = fields[3];
+    std::string path = own_cgroup(proc, version2);
+    if (root != "/") path = path.starts_with(root) ? path.substr(root.size()) : "";
+    for (;; path.resize(path.rfind('/'))) {
+      const double quota = quota_in(fields[4] + path, version2);
+      if (quota > 0 && (tightest == 0 || quota < tightest)) tightest = quota;
+      if (path.find('/') == std::string::npos) break;
+    }
+  }
+  return tightest;
+}
+
+CoreLimits own_core_limits() {
+  CoreLimits limits;
+  std::vector<cpu_set_t> mask(8);
+  const size_t bytes = mask.size() * sizeof(cpu_set_t);
+  if (sched_getaffinity(0, bytes, mask.data()) != 0) CPU_SET_S(0, bytes, mask.data());
+  for (int core = 0; core < static_cast<int>(bytes * 8); ++core) {
+    if (CPU_ISSET_S(core, bytes, mask.data())) limits.allowed.push_back(core);
+  }
+  limits.quota = cgroup_quota("/proc/self");
+  return limits;
+}
+
+CoreShare share_cores(const CoreLimits& mine, std::span<const CoreLimits> local_ranks) {
+  // Ranks that are bound to other cores take nothing from ours.
+  const std::set<int> own(mine.allowed.begin(), mine.allowed.end());
+  std::set<int> cores = own;
+  int rivals = 0;
+  for (const CoreLimits& rank : local_ranks) {
+    if (std::ranges::none_of(rank.allowed, [&](int core) { return own.contains(core); })) continue;
+    ++rivals;
+    cores.insert(rank.allowed.begin(), rank.allowed.end());
+  }
+  double share = static_cast<double>(cores.size()) / std::max(rivals, 1);
+  share = std::min(share, static_cast<double>(own.size()));
+  if (mine.quota > 0) {
+    const auto ranks = static_cast<double>(std::max<size_t>(local_ranks.size(), 1));
+    share = std::min(share, mine.quota / ranks);
+  }
+  return {std::max(1, static_cast<int>(std::floor(share + 1e-9))), share < 1};
+}
+
+}  // namespace fd

@@ -1,0 +1,155 @@
+#include "base/os.hpp"
+
+#include <dirent.h>
+#include <dlfcn.h>
+#include <fcntl.h>
+#include <pthread.h>
+#include <sys/random.h>
+#include <sys/resource.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include <csignal>
+#include <cstdlib>
+#include <memory>
+#include <mutex>
+#include <set>
+
+#include "base/error.hpp"
+
+namespace fd {
+namespace {
+
+std::mutex descriptors_mutex;
+
+// Never destroyed: descriptors may be closed while the process exits.
+std::set<int>& open_descriptors() {
+  static auto* const numbers = new std::set<int>;
+  return *numbers;
+}
+
+// The numbers stay taken, so that their owners in the child never close someone else's file.
+void disown_descriptors_in_child() {
+  ++fork_generation;
+  const int nothing = open("/dev/null", O_RDONLY | O_CLOEXEC);
+  for (const int number : open_descriptors()) dup3(nothing, number, O_CLOEXEC);
+  close(nothing);
+  descriptors_mutex.unlock();
+}
+
+[[maybe_unused]] const int descriptor_fork_handlers =
+    pthread_atfork([] { descriptors_mutex.lock(); }, [] { descriptors_mutex.unlock(); },
+                   disown_descriptors_in_child);
+
+std::string find_library_directory() {
+  Dl_info info{};
+  if (dladdr(reinterpret_cast<void*>(&find_library_directory), &info) == 0) return {};
+  const std::string path = real_path(info.dli_fname);
+  return path.substr(0, path.rfind('/'));
+}
+
+// Resolved while the library loads, before the program can change its directory.
+[[maybe_unused]] const size_t library_directory_at_load = library_directory().size();
+
+}  // namespace
+
+std::atomic<uint32_t> fork_generation{0};
+
+Descriptor::Descriptor(int number) : number_(number) {
+  if (number < 0) return;
+  const std::lock_guard lock(descriptors_mutex);
+  open_descriptors().insert(number);
+}
+
+Descriptor::~Descriptor() {
+  if (number_ < 0) return;
+  const std::lock_guard lock(descriptors_mutex);
+  open_descriptors().erase(number_);
+  close(number_);
+}
+
+void reserve_descriptors(int count) {
+  constexpr rlim_t kSpare = 256;
+  const std::lock_guard lock(descriptors_mutex);
+  const rlim_t wanted = open_descriptors().size() + count + kSpare;
+  rlimit limit{};
+  if (getrlimit(RLIMIT_NOFILE, &limit) != 0 || limit.rlim_cur >= 2 * wanted) return;
+  limit.rlim_cur = std::min(limit.rlim_max, 4 * wanted);
+  setrlimit(RLIMIT_NOFILE, &limit);
+}
+
+std::thread start_thread(const char* name, std::function<void()> body) {
+  struct SignalsBlocked {
+    SignalsBlocked() {
+      sigset_t all;
+      sigfillset(&all);
+      // A fault must still reach the program's crash handler.
+      for (const int fault : {SIGSEGV, SIGBUS, SIGFPE, SIGILL}) sigdelset(&all, fault);
+      pthread_sigmask(SIG_BLOCK, &all, &before);
+    }
+    ~SignalsBlocked() { pthread_sigmask(SIG_SETMASK, &before, nullptr); }
+    sigset_t before{};
+  } const blocked;
+  std::thread thread(std::move(body));
+  pthread_setname_np(thread.native_handle(), name);
+  return thread;
+}
+
+std::string host_name() {
+  char name[256] = {};
+  gethostname(name, sizeof name - 1);
+  return name;
+}
+
+std::string host_identity() {
+  struct stat network {};
+  stat("/proc/thread-self/ns/net", &network);
+  return cat(trim(read_small_file("/proc/sys/kernel/random/boot_id")), "/", network.st_ino, "/",
+             host_name());
+}
+
+std::string random_token(int bytes) {
+  std::string token;
+  for (int i = 0; i < bytes; ++i) {
+    unsigned char byte = 0;
+    if (TEMP_FAILURE_RETRY(getrandom(&byte, 1, 0)) != 1) fail_errno("getrandom");
+    token += "0123456789abcdef"[byte >> 4];
+    token += "0123456789abcdef"[byte & 15];
+  }
+  return token;
+}
+
+std::string library_directory() {
+  static const auto* const directory = new std::string(find_library_directory());
+  return *directory;
+}
+
+std::string read_small_file(const std::string& path) {
+  const Descriptor file(open(path.c_str(), O_RDONLY | O_CLOEXEC));
+  std::string text;
+  char buffer[4096];
+  while (file) {
+    const ssize_t got = TEMP_FAILURE_RETRY(read(file.get(), buffer, sizeof buffer));
+    if (got <= 0) break;
+    text.append(buffer, got);
+  }
+  return text;
+}
+
+std::string real_path(const std::string& path) {
+  const std::unique_ptr<char, void (*)(void*)> real(realpath(path.c_str(), nullptr), std::free);
+  return real ? real.get() : "";
+}
+
+std::vector<std::string> list_directory(const std::string& path) {
+  std::set<std::string> names;
+  const std::unique_ptr<DIR, int (*)(DIR*)> directory(opendir(path.c_str()), closedir);
+  while (const dirent* entry = directory ? readdir(directory.get()) : nullptr) {
+    names.insert(entry->d_name);
+  }
+  names.erase(".");
+  names.erase("..");
+  return {names.begin(), names.end()};
+}
+
+}  // namespace fd

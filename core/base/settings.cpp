@@ -1,0 +1,151 @@
+#include "base/settings.hpp"
+
+#include <algorithm>
+#include <array>
+#include <cstdlib>
+
+#include "base/error.hpp"
+#include "base/log.hpp"
+
+namespace fd {
+namespace {
+
+constexpr std::array kLogLevels{"off", "error", "warn", "info", "debug"};
+
+[[noreturn]] void expected(const char* what) { fail(FD_ERR_CONFIG, what); }
+
+std::string as_text(std::string_view value) { return std::string(value); }
+
+// A path keeps its letter case.
+std::string as_plugin(std::string_view value) {
+  if (value.find('/') != std::string_view::npos) return std::string(value);
+  std::string name = lower(value);
+  std::erase(name, ' ');
+  return name;
+}
+
+std::string as_switch(std::string_view value) {
+  const std::string word = lower(value);
+  if (word == "1" || word == "true" || word == "on" || word == "yes") return "1";
+  if (word == "0" || word == "false" || word == "off" || word == "no") return "0";
+  expected("0 or 1");
+}
+
+std::string as_seconds(std::string_view value) {
+  const auto seconds = parse_number(value);
+  if (!seconds || !(*seconds > 0)) expected("a positive number of seconds, or inf");
+  return number_text(*seconds);
+}
+
+std::string as_threads(std::string_view value) {
+  const auto count = parse_integer(value);
+  if (!count || *count < 1 || *count > 4096) expected("auto or a whole number from 1 to 4096");
+  return cat(*count);
+}
+
+std::string as_seed(std::string_view value) {
+  const auto seed = parse_integer(value);
+  if (!seed || *seed < 0) expected("a whole number, 0 or more");
+  return cat(*seed);
+}
+
+std::string as_log_level(std::string_view value) {
+  std::string word = lower(value);
+  if (word == "warning") word = "warn";
+  if (std::ranges::find(kLogLevels, word) == kLogLevels.end()) {
+    expected("off, error, warn, info or debug");
+  }
+  return word;
+}
+
+template <std::string (*Parse)(std::string_view)>
+std::string auto_or(std::string_view value) {
+  return lower(value) == "auto" ? "auto" : Parse(value);
+}
+
+constexpr SettingSpec kSettings[] = {
+    {"FD_COMM", "auto", as_plugin,
+     "The comm plugin: auto, shm, gloo, mpi, nccl, another name or a path; shm+NAME for two "
+     "levels"},
+    {"FD_COMPUTE", "auto", as_plugin,
+     "The compute plugin: auto, cpu, cuda, sim, another name or a path"},
+    {"FD_TIMEOUT", "300", as_seconds, "Seconds that a rank waits for the others, or inf"},
+    {"FD_CHECK", "1", as_switch, "Whether ranks compare their collectives"},
+    {"FD_STRICT", "auto", auto_or<as_switch>,
+     "Impose NCCL's ordering rules on the host backends; auto does so with sim"},
+    {"FD_DETERMINISTIC", "0", as_switch,
+     "Reduce in rank order, for the same bits on every backend and layout"},
+    {"FD_THREADS", "auto", auto_or<as_threads>,
+     "Compute threads a rank; auto shares the host's cores and quota among its ranks"},
+    {"FD_TF32", "0", as_switch, "Let CUDA use TF32 in matrix products and convolutions"},
+    {"FD_SIM_SEED", "0", as_seed, "Seeds the delays of sim's streams"},
+    {"FD_IFACE", "", as_text,
+     "The network interface to use between hosts; by default the one that reaches rank 0"},
+    {"FD_HOST", "", as_text, "A name for this host; ranks that differ in it count as on two hosts"},
+    {"FD_TOKEN", "", as_text, "A secret that keeps strangers out of the rendezvous", true},
+    {"FD_PLUGIN_PATH", "", as_text, "Absolute folders to search for plugins first, joined by ':'"},
+    {"FD_LOG", "warn", as_log_level, "What is logged: off, error, warn, info or debug"},
+    {"FD_TRACE", "", as_text, "A file for a timeline of all ranks, which opens in Perfetto"},
+};
+
+const SettingSpec* find_setting(const std::string& name) {
+  const auto* spec = std::ranges::find(kSettings, name, &SettingSpec::name);
+  return spec == std::end(kSettings) ? nullptr : spec;
+}
+
+}  // namespace
+
+std::span<const SettingSpec> setting_specs() { return kSettings; }
+
+std::optional<std::string> environment(const char* name) {
+  const char* value = std::getenv(name);
+  if (value == nullptr || trim(value).empty()) return std::nullopt;
+  return std::string(trim(value));
+}
+
+std::string parse_setting(const SettingSpec& spec, std::string_view value) {
+  if (trim(value).empty()) return spec.default_value;
+  try {
+    return spec.parse(trim(value));
+  } catch (const Error& error) {
+    fail(FD_ERR_CONFIG, spec.name, " is \"", value, "\", but must be ", error.what());
+  }
+}
+
+}  // namespace fd
+
+void fd_settings::set(const std::string& name, std::string_view value) {
+  const fd::SettingSpec* spec = fd::find_setting(name);
+  values_[name] = spec != nullptr ? fd::parse_setting(*spec, value) : std::string(value);
+}
+
+void fd_settings::set_all(const char* const* assignments) {
+  for (; assignments != nullptr && *assignments != nullptr; ++assignments) {
+    const std::string_view assignment = *assignments;
+    const size_t equals = assignment.find('=');
+    fd::require(equals != std::string_view::npos, "the setting \"", assignment,
+                "\" is not of the form NAME=VALUE");
+    const std::string name(fd::trim(assignment.substr(0, equals)));
+    if (name.starts_with("FD_") && fd::find_setting(name) == nullptr) {
+      fd::fail(FD_ERR_CONFIG, "there is no setting ", name, "; `flexdist info` lists them");
+    }
+    set(name, assignment.substr(equals + 1));
+  }
+}
+
+void fd_settings::validate() const {
+  for (const fd::SettingSpec& spec : fd::setting_specs()) static_cast<void>(text(spec.name));
+  const auto* level = std::ranges::find(fd::kLogLevels, text("FD_LOG"));
+  fd::set_log_level(static_cast<fd_log_level>(level - fd::kLogLevels.begin()));
+}
+
+const std::string& fd_settings::text(const std::string& name) const {
+  if (const auto known = values_.find(name); known != values_.end()) return known->second;
+  const fd::SettingSpec* spec = fd::find_setting(name);
+  const std::string raw = fd::environment(name.c_str()).value_or("");
+  return values_.emplace(name, spec != nullptr ? fd::parse_setting(*spec, raw) : raw).first->second;
+}
+
+double fd_settings::number(const std::string& name) const {
+  return fd::parse_number(text(name)).value_or(0);
+}
