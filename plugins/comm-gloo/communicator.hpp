@@ -1,0 +1,51 @@
+// A group's sends and receives over Gloo. The core builds every collective from them, because a
+// rank inside one of Gloo's own collectives can't be woken.
+#pragma once
+
+#include <flexdist/comm_plugin.h>
+
+#include <deque>
+#include <span>
+#include <vector>
+
+#include "comm-gloo/sockets.hpp"
+#include "comm-gloo/transfer.hpp"
+
+namespace fd::gloo_comm {
+
+class Communicator {
+ public:
+  explicit Communicator(const fd_comm_setup& setup);
+
+  // These are fd_comm_table's functions.
+  void* post(const fd_comm_op& op);
+  bool test(void* handle);
+  void wait(std::span<void* const> handles, double timeout_s);
+  void interrupt();
+  void abort() { sockets_.close(); }
+
+  [[nodiscard]] bool inherited() const { return sockets_.inherited(); }
+
+ private:
+  struct Message : Transfer {
+    using Transfer::Transfer;
+    uint64_t number = 0;  // Counts posts.
+    uint64_t burst = 0;   // Counts waits, so the messages of one step share it.
+  };
+
+  static const Message& likeliest(std::span<void* const> handles);
+
+  std::shared_ptr<gloo::Context> context_;
+  std::deque<Message> messages_;  // Only grows, so that `interrupt` never meets a dead one.
+  std::vector<Message*> unused_;
+  Transfer idle_;    // Slept on when there is nothing else.
+  Sockets sockets_;  // After the transfers, to be closed before they go.
+  uint64_t posts_ = 0;
+  uint64_t waits_ = 0;
+  bool active_ = true;  // Whether a message began or ended since the last wait.
+  Clock::time_point last_activity_;
+  std::atomic<const Transfer*> watched_ = nullptr;
+  std::atomic<bool> interrupted_ = false;
+};
+
+}  // namespace fd::gloo_comm

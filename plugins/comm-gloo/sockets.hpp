@@ -1,0 +1,37 @@
+// The care that Gloo does not take of its sockets. A copy of one in a child process would keep the
+// connection open after this rank's death, so they are closed on exec and in a child of fork.
+#pragma once
+
+#include <vector>
+
+namespace gloo {
+class Context;
+namespace transport::tcp {
+class Pair;
+}
+}  // namespace gloo
+
+namespace fd::gloo_comm {
+
+class Sockets {
+ public:
+  // `context` is connected, and outlives this.
+  explicit Sockets(gloo::Context& context);
+  Sockets(const Sockets&) = delete;
+  Sockets& operator=(const Sockets&) = delete;
+  ~Sockets();
+
+  // Once it returns, Gloo touches no buffer.
+  void close() noexcept;
+
+  // True in a child of fork, where Gloo's thread is missing and nothing of Gloo may be called.
+  [[nodiscard]] bool inherited() const { return inherited_; }
+
+ private:
+  static void after_fork_in_child();
+
+  std::vector<gloo::transport::tcp::Pair*> pairs_;
+  bool inherited_ = false;
+};
+
+}  // namespace fd::gloo_comm
