@@ -29,6 +29,7 @@ struct MeetingResult {
   // This host's numeric address on the network that reaches the others: FD_IFACE's, or that of the
   // interface that reaches rank 0. Loopback only if the host has no other, or all ranks are local.
   std::string address;
+  std::vector<std::string> addresses;  // Every rank's.
 };
 
 // Waits for all members. Throws on every member that came if one is missing at the timeout, if two

@@ -20,6 +20,7 @@
 #include <flexdist/group.h>
 #include <flexdist/helpers.h>
 #include <flexdist/info.h>
+#include <flexdist/launch.h>
 #include <flexdist/nn.h>
 #include <flexdist/params.h>
 #include <flexdist/request.h>
