@@ -1,0 +1,46 @@
+fd_want(CPU)
+
+find_library(FD_OPENBLAS_LIBRARY openblas)
+find_path(FD_OPENBLAS_INCLUDE_DIR openblas_config.h PATH_SUFFIXES openblas openblas-pthread)
+if(NOT FD_OPENBLAS_LIBRARY OR NOT FD_OPENBLAS_INCLUDE_DIR)
+  fd_missing(CPU "OpenBLAS was not found (libopenblas-dev)")
+  return()
+endif()
+
+# Everything but the plugin's table and wide_convolution(). compute-sim links it too.
+add_library(fd_cpu_kernels OBJECT
+  blas.cpp conv.cpp conv_direct.cpp conv_im2col.cpp elementwise.cpp gemm.cpp layers.cpp loss.cpp
+  pooling.cpp tiles.cpp transpose.cpp updates.cpp workers.cpp)
+target_include_directories(fd_cpu_kernels PUBLIC ${PROJECT_SOURCE_DIR}/plugins)
+target_include_directories(fd_cpu_kernels SYSTEM PRIVATE ${FD_OPENBLAS_INCLUDE_DIR})
+target_link_libraries(fd_cpu_kernels PUBLIC
+  flexdist_headers Threads::Threads ${FD_OPENBLAS_LIBRARY} ${CMAKE_DL_LIBS})
+# These change no result. They let loops with square roots and comparisons vectorise.
+target_compile_options(fd_cpu_kernels PUBLIC -fno-math-errno -fno-trapping-math
+  $<$<CXX_COMPILER_ID:Clang>:-Wno-pass-failed>)
+# Products use fused multiply-adds, as any BLAS does.
+set_source_files_properties(tiles.cpp PROPERTIES COMPILE_OPTIONS -ffp-contract=fast)
+
+add_library(fd_cpu_wide OBJECT)
+target_link_libraries(fd_cpu_wide PUBLIC fd_cpu_kernels)
+
+function(fd_use_onednn)
+  fd_want(ONEDNN)
+  # Its CMake package is not used, because Debian's asks for OpenCL's headers.
+  find_library(FD_ONEDNN_LIBRARY dnnl)
+  find_path(FD_ONEDNN_INCLUDE_DIR oneapi/dnnl/dnnl.hpp)
+  if(NOT FD_ONEDNN_LIBRARY OR NOT FD_ONEDNN_INCLUDE_DIR)
+    fd_missing(ONEDNN "oneDNN was not found (libdnnl-dev); convolutions will use im2col")
+    return()
+  endif()
+  target_include_directories(fd_cpu_wide SYSTEM PRIVATE ${FD_ONEDNN_INCLUDE_DIR})
+  target_link_libraries(fd_cpu_wide PUBLIC ${FD_ONEDNN_LIBRARY})
+  set(wide_source wide_onednn.cpp PARENT_SCOPE)
+endfunction()
+
+set(wide_source wide_im2col.cpp)
+fd_use_onednn()
+target_sources(fd_cpu_wide PRIVATE ${wide_source})
+
+fd_add_plugin(compute cpu plugin.cpp)
+target_link_libraries(fd_compute_cpu PRIVATE fd_cpu_kernels fd_cpu_wide)

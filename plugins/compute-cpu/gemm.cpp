@@ -1,0 +1,142 @@
+// Matrix products: OpenBLAS's, or tiles where a side is too short to repay its packing.
+#include "compute-cpu/blas.hpp"
+#include "compute-cpu/kernels.hpp"
+#include "compute-cpu/loops.hpp"
+#include "compute-cpu/tiles.hpp"
+
+namespace fd::cpu {
+namespace {
+
+constexpr int64_t kThinSide = 128;
+// A packed block of the right side stays in the second-level cache.
+constexpr int64_t kBlockElements = int64_t{1} << 16;
+constexpr int64_t kBlockDepth = 1024;
+constexpr int64_t kBlockRows = 1536;
+constexpr int64_t kWidestPanel = 64;
+
+// c = a b + the biases.
+struct Product {
+  Matrix a, b, c;
+  const float* column_bias;
+  const float* row_bias;
+  bool accumulate, relu;
+
+  [[nodiscard]] Product transposed() const {
+    return {
+        b.transposed(), a.transposed(), c.transposed(), row_bias, column_bias, accumulate, relu};
+  }
+  [[nodiscard]] Product with_rows(int64_t begin, int64_t end) const {
+    Product part = *this;
+    part.a = a.with_rows(begin, end);
+    part.c = c.with_rows(begin, end);
+    if (row_bias != nullptr) part.row_bias += begin;
+    return part;
+  }
+  [[nodiscard]] Product with_columns(int64_t begin, int64_t end) const {
+    return transposed().with_rows(begin, end).transposed();
+  }
+};
+
+Matrix matrix_of(Tensor tensor) {
+  const int64_t rows = tensor->shape[0];
+  const int64_t columns = tensor->shape[1];
+  return {data_of(tensor), rows, columns, rows == 1 ? columns : tensor->strides[0],
+          columns == 1 ? 1 : tensor->strides[1]};
+}
+
+Offsets multiples(int64_t* table, int64_t count, int64_t stride) {
+  for (int64_t i = 0, offset = 0; i < count; ++i, offset += stride) table[i] = offset;
+  return {table, static_cast<size_t>(count)};
+}
+
+// Roughly, in cycles. The transposed problem packs the other side and stores the other way.
+int64_t tiled_cost(const Product& p) {
+  const int64_t lanes = vector_lanes();
+  const int64_t vectors = (p.c.columns + lanes - 1) / lanes;
+  const int64_t packing = p.b.rows * p.b.columns / (p.b.column_stride == 1 ? 4 : 2);
+  const int64_t storing = p.c.column_stride == 1 ? 0 : 2 * p.c.rows * p.c.columns;
+  return p.c.rows * p.a.columns * vectors / 2 + packing + storing;
+}
+
+void multiply_tiled(const Product& p) {
+  thread_local Workspace<int64_t> workspace;
+  int64_t* const tables = workspace.reserve(2 * kBlockDepth + 2 * kBlockRows);
+  const int64_t total = p.a.columns;
+  const int64_t blocks = std::max<int64_t>(1, (total + kBlockDepth - 1) / kBlockDepth);
+  const int64_t depth = (total + blocks - 1) / blocks;
+  const int64_t height = std::min(p.c.rows, kBlockRows);
+  const int64_t width = kBlockElements / std::max<int64_t>(depth, 1) / kWidestPanel * kWidestPanel;
+  const Offsets a_depth = multiples(tables, depth, p.a.column_stride);
+  const Offsets b_depth = multiples(tables + depth, depth, p.b.row_stride);
+  const Offsets a_rows = multiples(tables + 2 * depth, height, p.a.row_stride);
+  const Offsets c_rows = multiples(tables + 2 * depth + height, height, p.c.row_stride);
+
+  for (int64_t column = 0; column < p.c.columns; column += width) {
+    const Product strip = p.with_columns(column, std::min(column + width, p.c.columns));
+    for (int64_t block = 0; block < blocks; ++block) {
+      const int64_t k = total * block / blocks;
+      const int64_t terms = total * (block + 1) / blocks - k;
+      const Panels panels = pack_panels(strip.b.at(k, 0), b_depth.first(terms), strip.b.columns,
+                                        strip.b.column_stride);
+      for (int64_t row = 0; row < p.c.rows; row += height) {
+        const Product part = strip.with_rows(row, std::min(row + height, p.c.rows));
+        const bool last = block == blocks - 1;
+        tiled_product({part.a.at(0, k), a_rows.first(part.c.rows), a_depth.first(terms)}, panels,
+                      {.data = part.c.data,
+                       .rows = c_rows.data(),
+                       .column_stride = part.c.column_stride,
+                       .column_bias = last ? part.column_bias : nullptr,
+                       .row_bias = last ? part.row_bias : nullptr,
+                       .accumulate = p.accumulate || block > 0,
+                       .relu = p.relu && last});
+      }
+    }
+  }
+}
+
+void multiply_with_blas(const Product& p) {
+  if (p.c.column_stride != 1) return multiply_with_blas(p.transposed());
+  blas_product(p.a, p.b, p.c, p.accumulate);
+  if (p.column_bias == nullptr && p.row_bias == nullptr && !p.relu) return;
+  for (int64_t row = 0; row < p.c.rows; ++row) {
+    float* line = p.c.at(row, 0);
+    const float* biases = p.column_bias;
+    const float bias = p.row_bias == nullptr ? 0 : p.row_bias[row];
+    for_each_index(0, p.c.columns, [=, relu = p.relu](int64_t i) FD_INLINE {
+      const float value = line[i] + (biases == nullptr ? bias : biases[i]);
+      line[i] = relu ? rectified(value) : value;
+    });
+  }
+}
+
+void multiply(const Product& p) {
+  const bool thin = std::min({p.c.rows, p.c.columns, p.a.columns}) <= kThinSide;
+  if (!thin && blas_takes(p.a) && blas_takes(p.b) && blas_takes(p.c)) return multiply_with_blas(p);
+  const Product other = p.transposed();
+  multiply_tiled(tiled_cost(other) < tiled_cost(p) ? other : p);
+}
+
+}  // namespace
+
+void gemm(Workers& workers, Tensor a, Tensor b, Tensor bias, Tensor c, fd_nn_flags flags) {
+  const Product whole{.a = matrix_of(a),
+                      .b = matrix_of(b),
+                      .c = matrix_of(c),
+                      .column_bias = data_of(bias),
+                      .row_bias = nullptr,
+                      .accumulate = (flags & FD_NN_ACCUMULATE) != 0,
+                      .relu = (flags & FD_NN_RELU) != 0};
+  // The longer side is split, in units that keep threads off each other's cache lines.
+  constexpr int64_t kUnit = 16;
+  const bool by_rows = whole.c.rows >= whole.c.columns;
+  const int64_t side = by_rows ? whole.c.rows : whole.c.columns;
+  const int64_t units = (side + kUnit - 1) / kUnit;
+  const int parts = workers.parts(units, count_of(*c) * a->shape[1] / kProductsGrain);
+  workers.split(units, parts, [&](int, int64_t begin, int64_t end) {
+    begin *= kUnit;
+    end = std::min(end * kUnit, side);
+    multiply(by_rows ? whole.with_rows(begin, end) : whole.with_columns(begin, end));
+  });
+}
+
+}  // namespace fd::cpu
