@@ -1,0 +1,71 @@
+// comm-nccl's table.
+#include "comm-nccl/communicator.hpp"
+#include "comm-nccl/meaning.hpp"
+#include "common/cuda.hpp"
+
+namespace fd::nccl {
+namespace {
+
+Communicator& communicator(void* comm) { return *static_cast<Communicator*>(comm); }
+
+fd_status probe(void* /*context*/, const fd_settings* /*settings*/, const char** detail) {
+  return plugin::guard([&] {
+    cuda::usable_gpus();
+    int version = 0;
+    ncclGetVersion(&version);
+    static const std::string text = "NCCL " + std::to_string(version / 10000) + "." +
+                                    std::to_string(version / 100 % 100) + "." +
+                                    std::to_string(version % 100);
+    *detail = text.c_str();
+  });
+}
+
+fd_status create(void* /*context*/, const fd_comm_setup* setup, void** comm, fd_comm_flags* flags) {
+  *flags = FD_COMM_STREAM_ORDERED;
+  return plugin::guard([&] { *comm = new Communicator(*setup); });
+}
+
+fd_status post(void* comm, const fd_comm_op* op, void** handle) {
+  *handle = nullptr;
+  return plugin::guard([&] { communicator(comm).post(*op); });
+}
+
+fd_status test(void* comm, void* /*handle*/, fd_comm_progress* progress) {
+  *progress = FD_COMM_STALLED;
+  return plugin::guard([&] { communicator(comm).poll(); });
+}
+
+int32_t supports(void* comm, const fd_comm_op* op) {
+  return translate(*op, communicator(comm).size()) ? FD_COMM_CAN_POST : 0;
+}
+
+constexpr fd_comm_table kCommTable{
+    .struct_size = sizeof(fd_comm_table),
+    .create = create,
+    .destroy = [](void* comm) { delete &communicator(comm); },
+    .post = post,
+    .test = test,
+    .abort = [](void* comm) { communicator(comm).abort(); },
+    .supports = supports,
+    .batch_begin =
+        [](void* comm) { return plugin::guard([&] { communicator(comm).begin_batch(); }); },
+    .batch_end = [](void* comm) { return plugin::guard([&] { communicator(comm).end_batch(); }); },
+};
+
+constexpr fd_plugin kNcclPlugin{
+    .struct_size = sizeof(fd_plugin),
+    .abi_major = FD_ABI_MAJOR,
+    .abi_minor = FD_ABI_MINOR,
+    .kind = FD_PLUGIN_COMM,
+    .name = "nccl",
+    .probe = probe,
+    .table = &kCommTable,
+};
+
+}  // namespace
+}  // namespace fd::nccl
+
+const fd_plugin* fd_plugin_entry(const fd_services* services) {
+  fd::plugin::services = services;
+  return &fd::nccl::kNcclPlugin;
+}

@@ -1,0 +1,41 @@
+fd_want(CUDA)
+include(FlexdistCuda)
+
+fd_find_cuda_toolkit(problem)
+if(NOT problem)
+  find_package(CUDNN 8 QUIET)
+  if(NOT CUDNN_FOUND)
+    set(problem "cuDNN 8 or later was not found (set CUDNN_ROOT)")
+  elseif(NOT TARGET CUDA::cublas)
+    set(problem "the CUDA toolkit has no cuBLAS")
+  endif()
+endif()
+if(NOT problem)
+  # Ampere and Hopper, and PTX that the driver compiles for later GPUs.
+  if(NOT DEFINED CMAKE_CUDA_ARCHITECTURES AND NOT DEFINED ENV{CUDAARCHS})
+    set(CMAKE_CUDA_ARCHITECTURES 80-real 90 CACHE STRING "GPU architectures to compile for")
+  endif()
+  if(NOT CMAKE_CUDA_COMPILER AND NOT DEFINED ENV{CUDACXX})
+    set(CMAKE_CUDA_COMPILER ${CUDAToolkit_NVCC_EXECUTABLE})
+  endif()
+  enable_language(CUDA)
+endif()
+if(problem)
+  fd_missing(CUDA "${problem}")
+  return()
+endif()
+
+# tests/gpu links these same objects to its doubles of the libraries.
+add_library(fd_compute_cuda_host OBJECT
+  conv.cpp conv_plan.cpp elementwise.cpp gemm.cpp gpu.cpp lane.cpp layers.cpp plugin.cpp
+  reductions.cpp updates.cpp)
+fd_use_cuda_headers(fd_compute_cuda_host ${CUDNN_INCLUDE_DIR})
+
+fd_add_plugin(compute cuda kernels/table.cu $<TARGET_OBJECTS:fd_compute_cuda_host>)
+set_target_properties(fd_compute_cuda PROPERTIES
+  CUDA_STANDARD 17 CUDA_STANDARD_REQUIRED ON CUDA_EXTENSIONS OFF CUDA_RUNTIME_LIBRARY None
+  LINKER_LANGUAGE CXX)
+# Without fused multiply-adds, a kernel's arithmetic has the host's bits.
+target_compile_options(fd_compute_cuda PRIVATE
+  --fmad=false $<$<BOOL:${FD_WERROR}>:--Werror=all-warnings>)
+target_link_libraries(fd_compute_cuda PRIVATE CUDNN::cudnn CUDA::cublas CUDA::cudart_static)

@@ -1,0 +1,36 @@
+// Every kernel, so that one small file is all that nvcc compiles.
+#pragma once
+
+#include "activations.hpp"
+#include "elementwise.hpp"
+#include "pooling.hpp"
+#include "reductions.hpp"
+#include "tokens.hpp"
+#include "updates.hpp"
+
+namespace fd::cuda {
+
+template <class... Kernel>
+struct KernelList {
+  static constexpr int kSize = sizeof...(Kernel);
+
+  template <class Wanted>
+  static constexpr int index_of() {
+    constexpr bool kMatches[] = {std::is_same_v<Wanted, Kernel>...};
+    int index = 0;
+    while (!kMatches[index]) ++index;
+    return index;
+  }
+};
+
+using Kernels =
+    KernelList<Convert<float>, Convert<double>, Convert<int64_t>, Convert<uint64_t>, Fill,
+               Axpby<float>, Axpby<double>, Combine<float>, Combine<double>, Combine<int64_t>,
+               Combine<uint64_t>, Fold<double>, Fold<int64_t>, Fold<uint64_t>, ChannelSums<float>,
+               ChannelSums<double>, ColumnSums, Activate, ActivateRows, ReluGrad, MaxPool,
+               MaxPoolGrad, Embed, EmbedGrad, CrossEntropy, Sgd, AdamCount, AdamW, Average>;
+
+// What cudaLaunchKernel takes for one of Kernels. Its parameters are (Kernel, int64_t items).
+const void* kernel_function(int index);
+
+}  // namespace fd::cuda

@@ -1,0 +1,77 @@
+// The layers that need no library.
+#include "compute-cuda/launch.hpp"
+#include "compute-cuda/operations.hpp"
+
+namespace fd::cuda {
+namespace {
+
+Quads quads_of(std::initializer_list<Tensor> tensors) {
+  return {count_of(**tensors.begin()),
+          std::ranges::all_of(tensors, [](Tensor t) { return is_aligned(t->data); })};
+}
+
+Image image_of(Tensor t) {
+  return {floats(t), {t->strides[0], t->strides[1], t->strides[2], t->strides[3]}};
+}
+
+}  // namespace
+
+void activate(Work& work, Tensor y, int64_t inner, Tensor bias, fd_nn_flags flags) {
+  const bool rectified = (flags & FD_NN_RELU) != 0;
+  if (bias == nullptr && !rectified) return;
+  const Quads quads = quads_of({y});
+  launch(work, quads.items(),
+         Activate{quads, floats(y), floats(y), floats(bias), y->shape[1], inner, rectified});
+}
+
+void relu(Work& work, Tensor x, Tensor y) {
+  const Quads quads = quads_of({x, y});
+  launch(work, quads.items(),
+         Activate{.quads = quads, .x = floats(x), .y = floats(y), .relu = true});
+}
+
+void relu_grad(Work& work, Tensor y, Tensor dy, Tensor dx) {
+  const Quads quads = quads_of({y, dy, dx});
+  launch(work, quads.items(), ReluGrad{quads, floats(y), floats(dy), floats(dx)});
+}
+
+void maxpool2d(Work& work, int32_t k, Tensor x, Tensor y) {
+  const Tiles tiles{{y->shape[0], y->shape[1], y->shape[2], y->shape[3]}, k, !is_row_major(*x)};
+  launch(work, tiles.items(), MaxPool{tiles, image_of(x), image_of(y)});
+}
+
+void maxpool2d_grad(Work& work, int32_t k, Tensor x, Tensor dy, Tensor dx, fd_nn_flags flags) {
+  const int64_t height = x->shape[2];
+  const int64_t width = x->shape[3];
+  const Tiles tiles{
+      {x->shape[0], x->shape[1], ceil_div(height, k), ceil_div(width, k)}, k, !is_row_major(*x)};
+  launch(work, tiles.items(),
+         MaxPoolGrad{tiles, image_of(x), image_of(dy), image_of(dx), height, width,
+                     (flags & FD_NN_RELU) != 0});
+}
+
+void embedding(Work& work, Tensor indices, Tensor table, Tensor y) {
+  launch(work, count_of(*y),
+         Embed{static_cast<const int32_t*>(indices->data), floats(table), floats(y),
+               table->shape[0], table->shape[1]});
+}
+
+void embedding_grad(Work& work, Tensor indices, Tensor dy, Tensor dtable, fd_nn_flags flags) {
+  const int64_t width = dtable->shape[1];
+  launch(work, dtable->shape[0] * ceil_div(width, kWarp),
+         EmbedGrad{static_cast<const int32_t*>(indices->data), floats(dy), floats(dtable),
+                   count_of(*indices), width, (flags & FD_NN_ACCUMULATE) != 0});
+}
+
+void cross_entropy(Work& work, Tensor logits, Tensor labels, double scale, Tensor totals,
+                   Tensor dlogits) {
+  const int64_t rows = logits->shape[0];
+  if (rows == 0) return;
+  auto* scores = work.scratch<float>(2 * rows);
+  launch(work, rows,
+         CrossEntropy{floats(logits), static_cast<const int32_t*>(labels->data), floats(dlogits),
+                      scores, rows, logits->shape[1], static_cast<float>(scale)});
+  launch(work, 2, ChannelSums<float>{scores, 1, 2, rows, 1, false, {totals->data, FD_F64, true}});
+}
+
+}  // namespace fd::cuda

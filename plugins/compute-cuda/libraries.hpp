@@ -1,0 +1,45 @@
+// Errors and handles of cuBLAS and cuDNN.
+#pragma once
+
+#include <cublas_v2.h>
+#include <cudnn.h>
+
+#include <memory>
+#include <type_traits>
+
+#include "common/cuda.hpp"
+
+namespace fd::cuda {
+
+inline void check(cublasStatus_t status, const char* call) {
+  if (status == CUBLAS_STATUS_SUCCESS) return;
+  throw plugin::Error(status == CUBLAS_STATUS_ALLOC_FAILED ? FD_ERR_OUT_OF_MEMORY : FD_ERR_BACKEND,
+                      std::string(call) + " failed: " + cublasGetStatusString(status));
+}
+
+inline void check(cudnnStatus_t status, const char* call) {
+  if (status == CUDNN_STATUS_SUCCESS) return;
+  throw plugin::Error(FD_ERR_BACKEND,
+                      std::string(call) + " failed: " + cudnnGetErrorString(status));
+}
+
+template <auto kDestroy>
+struct Destroyer {
+  template <class T>
+  void operator()(T* handle) const {
+    kDestroy(handle);
+  }
+};
+
+template <class Handle, auto kDestroy>
+using Owned = std::unique_ptr<std::remove_pointer_t<Handle>, Destroyer<kDestroy>>;
+
+// Fills an Owned through a library's function that creates it.
+template <class Owner, class Create>
+void create(Owner& owner, Create function, const char* call) {
+  typename Owner::pointer handle = nullptr;
+  check(function(&handle), call);
+  owner.reset(handle);
+}
+
+}  // namespace fd::cuda

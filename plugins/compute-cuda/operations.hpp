@@ -1,0 +1,51 @@
+// The operations of compute_plugin.h. They enqueue, and throw when they fail.
+#pragma once
+
+#include "compute-cuda/gpu.hpp"
+
+namespace fd::cuda {
+
+using Tensor = const fd_tensor*;
+
+// elementwise.cpp
+void copy(Work& work, Tensor in, Tensor out);
+void fill(Work& work, double value, Tensor out);
+void axpby(Work& work, double a, Tensor x, double b, Tensor y, Tensor out);
+
+// reductions.cpp
+void combine(Work& work, const void* const* in, int32_t inputs, void* out, int64_t count,
+             fd_dtype dtype, fd_op op, double scale);
+void fold(Work& work, Tensor in, fd_op op, Tensor out);
+void bias_grad(Work& work, Tensor dy, Tensor db, fd_nn_flags flags);
+void sum_squares(Work& work, Tensor x, Tensor out, fd_nn_flags flags);
+
+// gemm.cpp
+void gemm(Work& work, Tensor a, Tensor b, Tensor bias, Tensor c, fd_nn_flags flags);
+
+// conv.cpp
+void conv2d(Work& work, const fd_conv2d_options* options, Tensor x, Tensor w, Tensor bias, Tensor y,
+            fd_nn_flags flags);
+void conv2d_input_grad(Work& work, const fd_conv2d_options* options, Tensor dy, Tensor w,
+                       Tensor dx);
+void conv2d_weight_grad(Work& work, const fd_conv2d_options* options, Tensor x, Tensor dy,
+                        Tensor dw, Tensor db, fd_nn_flags flags);
+
+// layers.cpp
+// Adds the bias, if any, to a dense y[outer][channels][inner], and applies FD_NN_RELU.
+void activate(Work& work, Tensor y, int64_t inner, Tensor bias, fd_nn_flags flags);
+void relu(Work& work, Tensor x, Tensor y);
+void relu_grad(Work& work, Tensor y, Tensor dy, Tensor dx);
+void maxpool2d(Work& work, int32_t k, Tensor x, Tensor y);
+void maxpool2d_grad(Work& work, int32_t k, Tensor x, Tensor dy, Tensor dx, fd_nn_flags flags);
+void embedding(Work& work, Tensor indices, Tensor table, Tensor y);
+void embedding_grad(Work& work, Tensor indices, Tensor dy, Tensor dtable, fd_nn_flags flags);
+void cross_entropy(Work& work, Tensor logits, Tensor labels, double scale, Tensor totals,
+                   Tensor dlogits);
+
+// updates.cpp
+void sgd_update(Work& work, const fd_update* update, Tensor grad, Tensor value, Tensor velocity);
+void adamw_update(Work& work, const fd_update* update, Tensor grad, Tensor value, Tensor mean,
+                  Tensor variance, Tensor steps);
+void average_update(Work& work, double d, Tensor enabled, Tensor value, Tensor average);
+
+}  // namespace fd::cuda

@@ -1,0 +1,116 @@
+// Reductions across tensors, of a whole tensor, and by channel.
+#include <limits>
+
+#include "compute-cuda/launch.hpp"
+#include "compute-cuda/operations.hpp"
+
+namespace fd::cuda {
+namespace {
+
+// Into how many parts to cut a reduction, so that a thread or a warp takes about `share` terms. The
+// second launch gives one warp all of them, so they can't be many.
+int64_t parts_for(int64_t terms, int64_t share) {
+  return std::clamp<int64_t>(ceil_div(terms, share), 1, 2048);
+}
+
+constexpr int64_t kWarpShare = 1024;
+constexpr int64_t kThreadShare = 128;
+
+template <class T>
+Result<T> unrounded(T* data) {
+  if constexpr (std::is_integral_v<T>) return {data, FD_I64, 1, 1};
+  return {data, std::is_same_v<T, float> ? FD_F32 : FD_F64, 1, 1};
+}
+
+template <class T>
+T neutral_of(fd_op op) {
+  using Limits = std::numeric_limits<T>;
+  if (op == FD_PROD) return 1;
+  if (op == FD_MIN) return Limits::has_infinity ? Limits::infinity() : Limits::max();
+  if (op == FD_MAX) return Limits::has_infinity ? -Limits::infinity() : Limits::lowest();
+  return op == FD_BAND ? static_cast<T>(-1) : -T{0};
+}
+
+template <class T>
+void fold_as(Work& work, const fd_tensor& in, fd_op op, void* out) {
+  const int64_t count = count_of(in);
+  const int64_t parts = parts_for(count, kWarpShare);
+  const Result<T> result{out, in.dtype, op == FD_AVG ? count : 1, 1};
+  Fold<T> kernel{in.data, in.dtype, op, count, parts, neutral_of<T>(op), result};
+  if (parts > 1) {
+    const Result<T> partial = kernel.result = unrounded(work.scratch<T>(parts));
+    launch(work, parts, kernel);
+    kernel = {partial.data, partial.dtype, op, parts, 1, kernel.neutral, result};
+  }
+  launch(work, 1, kernel);
+}
+
+// Runs ChannelSums or ColumnSums, and joins the parts if there are several.
+template <class Sums>
+void sum_channels(Work& work, Sums sums) {
+  const int64_t items = sums.channels * sums.parts;
+  if (sums.parts == 1) return launch(work, items, sums);
+  auto* partial = work.scratch<double>(items);
+  const ChannelSums<double> join{partial, 1, sums.channels, sums.parts, 1, false, sums.totals};
+  sums.totals = {partial, FD_F64, false};
+  launch(work, items, sums);
+  launch(work, sums.channels, join);
+}
+
+}  // namespace
+
+void combine(Work& work, const void* const* in, int32_t inputs, void* out, int64_t count,
+             fd_dtype dtype, fd_op op, double scale) {
+  with_working_type(dtype, [&]<class T>(T) {
+    const Result<T> result{out, dtype, op == FD_AVG ? inputs : 1,
+                           static_cast<T>(std::is_integral_v<T> ? 1 : scale)};
+    T* carried = inputs > kCombineInputs ? work.scratch<T>(count) : nullptr;
+    for (int32_t first = 0; first < inputs; first += kCombineInputs) {
+      const int32_t taken = std::min(inputs - first, kCombineInputs);
+      Combine<T> kernel{{},
+                        taken,
+                        dtype,
+                        op,
+                        first > 0 ? carried : nullptr,
+                        first + taken < inputs ? unrounded(carried) : result};
+      std::copy_n(in + first, taken, kernel.in);
+      launch(work, count, kernel);
+    }
+  });
+}
+
+void fold(Work& work, Tensor in, fd_op op, Tensor out) {
+  with_working_type(in->dtype, [&]<class T>(T) {
+    using Wide = std::conditional_t<std::is_integral_v<T>, T, double>;
+    fold_as<Wide>(work, *in, op, out->data);
+  });
+}
+
+void bias_grad(Work& work, Tensor dy, Tensor db, fd_nn_flags flags) {
+  const int64_t channels = dy->shape[1];
+  if (channels == 0) return;
+  const int64_t terms = count_of(*dy) / channels;
+  const Totals totals{db->data, FD_F32, (flags & FD_NN_ACCUMULATE) != 0};
+  // In whichever order its dimensions lie, a dense tensor is [outer][channels][inner].
+  const int64_t inner = channels == 1 ? terms : dy->strides[1];
+  if (terms == 0 || inner == 1) {
+    sum_channels(work,
+                 ColumnSums{floats(dy), terms, channels, parts_for(terms, kThreadShare), totals});
+  } else {
+    sum_channels(work, ChannelSums<float>{floats(dy), terms / inner, channels, inner,
+                                          parts_for(terms, kWarpShare), false, totals});
+  }
+}
+
+void sum_squares(Work& work, Tensor x, Tensor out, fd_nn_flags flags) {
+  const int64_t count = count_of(*x);
+  sum_channels(work, ChannelSums<float>{floats(x),
+                                        1,
+                                        1,
+                                        count,
+                                        parts_for(count, kWarpShare),
+                                        true,
+                                        {out->data, FD_F64, (flags & FD_NN_ACCUMULATE) != 0}});
+}
+
+}  // namespace fd::cuda
