@@ -1,0 +1,117 @@
+// The process that the user sees only relays signals. Its child supervises the ranks from a session
+// of its own, so that it is still there to end them after a SIGKILL to this process or its group.
+#include "launch/job.hpp"
+
+#include <fcntl.h>
+#include <sys/resource.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include <charconv>
+#include <cstdio>
+#include <numeric>
+
+#include "commands.hpp"
+#include "launch/supervisor.hpp"
+
+namespace fd::cli::launch {
+namespace {
+
+sigset_t relayed_signals() {
+  sigset_t signals;
+  sigemptyset(&signals);
+  for (const int number : {SIGINT, SIGTERM, SIGQUIT, SIGUSR1, SIGUSR2, SIGTSTP, SIGCONT}) {
+    sigaddset(&signals, number);
+  }
+  struct sigaction hangup {};
+  sigaction(SIGHUP, nullptr, &hangup);
+  if (hangup.sa_handler != SIG_IGN) sigaddset(&signals, SIGHUP);  // Not under nohup.
+  return signals;
+}
+
+void prepare_descriptors(int ranks) {
+  // A closed standard stream would be taken by one of the pipes.
+  for (int stream = 0; stream < 3; ++stream) {
+    if (fcntl(stream, F_GETFD) < 0) checked(open("/dev/null", O_RDWR), "/dev/null");
+  }
+  rlimit limit{};
+  getrlimit(RLIMIT_NOFILE, &limit);
+  limit.rlim_cur = std::clamp<rlim_t>(4 * ranks + 64, limit.rlim_cur, limit.rlim_max);
+  setrlimit(RLIMIT_NOFILE, &limit);
+}
+
+// Returns once the supervisor has ended, but leaves it unreaped.
+siginfo_t relay_signals(pid_t supervisor, const File& channel, const sigset_t& signals,
+                        bool& interrupted) {
+  for (;;) {
+    siginfo_t end{};
+    checked(waitid(P_PID, supervisor, &end, WEXITED | WNOHANG | WNOWAIT), "waitid");
+    if (end.si_pid != 0) return end;
+    // The timeout is for a SIGCHLD that a library's thread has taken.
+    const timespec patience{.tv_sec = 1};
+    const auto number = static_cast<signed char>(sigtimedwait(&signals, nullptr, &patience));
+    if (number < 0 || number == SIGCHLD || number == SIGPIPE) continue;
+    interrupted = interrupted || number == SIGINT;
+    if (write(channel.get(), &number, 1) == 1 && number == SIGTSTP) raise(SIGSTOP);
+  }
+}
+
+}  // namespace
+
+std::vector<int> plan_hosts(const std::string& hosts, int size) {
+  std::vector<int> counts;
+  const char* const end = hosts.data() + hosts.size();
+  for (const char* next = hosts.data(); next <= end; ++next) {
+    while (*next == ' ') ++next;
+    next = std::from_chars(next, end, counts.emplace_back()).ptr;
+    while (*next == ' ') ++next;
+    if (counts.back() < 1 || counts.back() > size || (next != end && *next != ',')) {
+      throw UsageError("--hosts takes a number of hosts from 1 to " + std::to_string(size) +
+                       ", or the ranks on each as in 3,1; not '" + hosts + "'");
+    }
+  }
+  if (counts.size() == 1) {
+    const int host_count = counts[0];
+    counts.assign(host_count, size / host_count);
+    for (int host = 0; host < size % host_count; ++host) ++counts[host];
+  }
+  if (const int total = std::accumulate(counts.begin(), counts.end(), 0); total != size) {
+    throw UsageError("--hosts " + hosts + " places " + std::to_string(total) +
+                     " ranks, but -n is " + std::to_string(size));
+  }
+  return counts;
+}
+
+int run_job(const Job& job) {
+  prepare_descriptors(job.size);
+  sigset_t signals = relayed_signals();
+  sigaddset(&signals, SIGCHLD);
+  sigaddset(&signals, SIGPIPE);
+  std::signal(SIGCHLD, SIG_DFL);
+  sigset_t before;
+  pthread_sigmask(SIG_BLOCK, &signals, &before);
+
+  Pipe channel = make_pipe();
+  std::fflush(nullptr);
+  const pid_t supervisor = checked(fork(), "can't start a process");
+  if (supervisor == 0) {
+    channel.write = File();
+    _exit(supervise(job, std::move(channel.read)));
+  }
+  bool interrupted = false;
+  const siginfo_t end = relay_signals(supervisor, channel.write, signals, interrupted);
+  if (end.si_code != CLD_EXITED) kill_session(supervisor);
+  waitpid(supervisor, nullptr, 0);
+  if (end.si_code != CLD_EXITED) {
+    throw std::runtime_error("the ranks' supervisor got signal " + std::to_string(end.si_status));
+  }
+  // A shell leaves its loop or script only if the command died of the SIGINT.
+  if (interrupted && end.si_status == 128 + SIGINT) {
+    std::signal(SIGINT, SIG_DFL);
+    raise(SIGINT);
+  }
+  pthread_sigmask(SIG_SETMASK, &before, nullptr);
+  return end.si_status;
+}
+
+}  // namespace fd::cli::launch

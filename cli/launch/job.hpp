@@ -1,0 +1,25 @@
+// A job of local ranks.
+#pragma once
+
+#include <string>
+#include <vector>
+
+namespace fd::cli::launch {
+
+constexpr int kMaxLocalRanks = 4096;
+
+struct Job {
+  std::vector<std::string> command;
+  int size = 1;
+  std::vector<int> hosts;  // The ranks on each pretended host; empty for the real one alone.
+  double grace_s = 3;      // From a request to end until SIGKILL.
+  std::string mpirun = "mpirun";
+};
+
+// Reads --hosts, which is a number of hosts or their sizes. Throws UsageError.
+std::vector<int> plan_hosts(const std::string& hosts, int size);
+
+// Returns 0 if all ranks did, and else the status of the first that failed.
+int run_job(const Job& job);
+
+}  // namespace fd::cli::launch

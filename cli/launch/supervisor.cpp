@@ -1,0 +1,289 @@
+#include "launch/supervisor.hpp"
+
+#include <fcntl.h>
+#include <sys/prctl.h>
+#include <sys/signalfd.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <cmath>
+#include <cstring>
+
+#include "commands.hpp"
+#include "launch/failure.hpp"
+#include "launch/mpirun.hpp"
+#include "launch/output.hpp"
+#include "launch/variables.hpp"
+
+namespace fd::cli::launch {
+namespace {
+
+// After a failure, how long the other ranks have to report it in their own words.
+constexpr double kLastWordsSeconds = 2;
+// For mpirun to remove its files, and for output that nobody may be reading any more.
+constexpr double kTidySeconds = 1.5;
+constexpr double kMpirunStartSeconds = 120;
+
+// The ranks themselves refuse a bad value.
+double timeout_setting() {
+  constexpr double kDefaultSeconds = 300;
+  const char* text = std::getenv("FD_TIMEOUT");
+  const double seconds = text != nullptr ? std::strtod(text, nullptr) : 0;
+  return seconds > 0 ? seconds : kDefaultSeconds;
+}
+
+File child_signals() {
+  sigset_t signals;
+  sigemptyset(&signals);
+  sigaddset(&signals, SIGCHLD);
+  return File(checked(signalfd(-1, &signals, SFD_NONBLOCK | SFD_CLOEXEC), "signalfd"));
+}
+
+class Supervisor {
+ public:
+  Supervisor(const Job& job, File signals) : job_(job), signals_(std::move(signals)) {
+    fcntl(signals_.get(), F_SETFL, O_NONBLOCK);
+  }
+
+  int run() {
+    try {
+      start();
+      while (!ranks_.empty() || awaits_ranks()) step(next_alarm());
+    } catch (const StartError& error) {
+      give_up({error.what(), error.status});
+    } catch (const std::exception& error) {
+      give_up({error.what()});
+    }
+    announce();
+    tidy();
+    if (blame_.first()) return blame_.first()->status;
+    if (interrupted_) return 128 + stop_signal_;
+    if (output_.error() == 0) return 0;
+    print_error(std::string("can't write the ranks' output: ") + std::strerror(output_.error()));
+    return 1;
+  }
+
+ private:
+  struct Rank {
+    std::string name;
+    double stop_limit = INFINITY;  // Finite while it is stopped.
+  };
+
+  void start() {
+    if (!needs_mpirun()) {
+      const Variables base = parse_variables(own_environment());
+      for (int rank = 0; rank < job_.size; ++rank) start_rank({rank, base});
+      return;
+    }
+    Program program = placeholders_.emplace(job_).mpirun();
+    const File messages = output_.connect(STDERR_FILENO, true);
+    program.streams = {nothing_.get(), messages.get(), messages.get()};
+    try {
+      mpirun_ = spawn(program);
+    } catch (const StartError& error) {
+      throw StartError(error.what() + std::string("; FD_COMM names mpi, which needs it. Install "
+                                                  "openmpi-bin, or give flexdist run --mpirun"),
+                       error.status);
+    }
+  }
+
+  void start_rank(MpiSeat seat) {
+    const File out = output_.connect(STDOUT_FILENO);
+    const File err = output_.connect(STDERR_FILENO);
+    const pid_t pid =
+        spawn({.command = job_.command,
+               .environment = variables_.of(seat.rank, std::move(seat.environment)),
+               .streams = {seat.rank == 0 ? STDIN_FILENO : nothing_.get(), out.get(), err.get()},
+               .inherited = seat.pmi.get()});
+    ranks_[pid].name = "rank " + std::to_string(seat.rank) + " (pid " + std::to_string(pid) + ")";
+    ++started_;
+  }
+
+  [[nodiscard]] bool ending() const { return blame_.first() || stop_signal_ != 0; }
+  [[nodiscard]] bool awaits_ranks() const { return started_ < job_.size && !ending(); }
+
+  [[nodiscard]] double next_alarm() const {
+    double time =
+        std::min({terminate_time_, kill_time_, announced_ ? INFINITY : blame_.settled_time()});
+    if (awaits_ranks()) time = std::min(time, start_limit_);
+    for (const auto& [pid, rank] : ranks_) time = std::min(time, rank.stop_limit);
+    return time;
+  }
+
+  // Waits for something to happen, and deals with it.
+  void step(double wake_time) {
+    std::vector<pollfd> files = {{children_.get(), POLLIN, 0}, {signals_.get(), POLLIN, 0}};
+    if (awaits_ranks()) files.push_back({placeholders_->door(), POLLIN, 0});
+    output_.watch(files, wake_time);
+    const double wait_s = std::clamp(wake_time - seconds_now(), 0.0, 3600.0);
+    poll(files.data(), files.size(), static_cast<int>(std::ceil(wait_s * 1000)));
+
+    take_signals();
+    reap_children();
+    output_.pump();
+    if (awaits_ranks()) {
+      if (auto seat = placeholders_->admit()) start_rank(std::move(*seat));
+    }
+    ring_alarms(seconds_now());
+  }
+
+  void take_signals() {
+    signed char number = 0;
+    ssize_t count = 0;
+    while ((count = read(signals_.get(), &number, 1)) == 1) {
+      if (number == SIGTSTP || number == SIGCONT) paused_ = number == SIGTSTP;
+      if (number == SIGINT || number == SIGTERM || number == SIGQUIT || number == SIGHUP) {
+        if (stop_signal_ == 0) stop_signal_ = static_cast<unsigned char>(number);
+        interrupted_ = interrupted_ || started_ < job_.size;
+        ask_to_end(number);
+      } else {
+        signal_ranks(number == SIGTSTP ? SIGSTOP : number);
+      }
+    }
+    if (count == 0) {
+      signals_ = File();
+      stop_signal_ = SIGKILL;
+      signal_ranks(SIGKILL);
+    }
+  }
+
+  void reap_children() {
+    // waitpid goes by age, but a signal that stands for several is the earliest's.
+    constexpr int kAnyChange = WNOHANG | WUNTRACED | WCONTINUED;
+    int status = 0;
+    signalfd_siginfo info{};
+    if (read(children_.get(), &info, sizeof info) <= 0) return;
+    const auto earliest = static_cast<pid_t>(info.ssi_pid);
+    if (ranks_.contains(earliest) && waitpid(earliest, &status, kAnyChange) > 0) {
+      on_change(earliest, status);
+    }
+    for (pid_t pid = 0; (pid = waitpid(-1, &status, kAnyChange)) > 0;) on_change(pid, status);
+  }
+
+  void on_change(pid_t pid, int status) {
+    const bool ended = WIFEXITED(status) || WIFSIGNALED(status);
+    if (pid == mpirun_ && ended) {
+      mpirun_ = 0;
+      if (!awaits_ranks() && ranks_.empty()) return;
+      fail({failure_of(job_.mpirun, status).value_or(Failure{job_.mpirun + " ended early"}).text});
+    }
+    const auto rank = ranks_.find(pid);
+    if (rank == ranks_.end()) return;
+    if (!ended) {
+      // The others' timeout comes first, with more to say. This is for when nobody waits for it.
+      const bool stalled = WIFSTOPPED(status) && !paused_;
+      rank->second.stop_limit = stalled ? seconds_now() + timeout_s_ + kLastWordsSeconds : INFINITY;
+      return;
+    }
+    const auto failure = failure_of(rank->second.name, status);
+    ranks_.erase(rank);
+    if (!failure) return;
+    const bool by_request = failure->status == 128 + stop_signal_ || killed_ || !signals_;
+    if (stop_signal_ != 0 && (by_request || interrupted_)) {
+      interrupted_ = true;
+    } else {
+      fail(*failure);
+    }
+  }
+
+  void fail(Failure failure) {
+    const double now = seconds_now();
+    if (!ending()) terminate_time_ = now + kLastWordsSeconds;
+    if (job_.size > 1) failure.text = "the first to fail: " + failure.text;
+    blame_.add(failure, now);
+  }
+
+  void give_up(const Failure& failure) {
+    blame_.add(failure, seconds_now());
+    signal_ranks(SIGKILL);
+    ranks_.clear();
+  }
+
+  void ring_alarms(double now) {
+    if (now >= blame_.settled_time()) announce();
+    if (awaits_ranks() && now >= start_limit_) fail({job_.mpirun + " did not start all ranks"});
+    for (auto& [pid, rank] : ranks_) {
+      if (now < rank.stop_limit) continue;
+      rank.stop_limit = INFINITY;
+      fail({rank.name + " was stopped for longer than FD_TIMEOUT"});
+      terminate_time_ = now;
+    }
+    if (now >= terminate_time_) ask_to_end(SIGTERM);
+    if (now >= kill_time_) {
+      kill_time_ = INFINITY;
+      killed_ = true;
+      signal_ranks(SIGKILL);
+    }
+  }
+
+  void announce() {
+    if (!blame_.first() || std::exchange(announced_, true)) return;
+    output_.say("flexdist: error: " + blame_.first()->text);
+  }
+
+  void ask_to_end(int number) {
+    signal_ranks(number);
+    signal_ranks(SIGCONT);
+    terminate_time_ = INFINITY;
+    kill_time_ = std::min(kill_time_, seconds_now() + job_.grace_s);
+  }
+
+  void signal_ranks(int number) const {
+    for (const auto& [pid, rank] : ranks_) kill(-pid, number);
+  }
+
+  void tidy() {
+    // mpirun would now complain of ranks that never finalized.
+    output_.pump();
+    output_.mute();
+    placeholders_.reset();
+    double deadline = seconds_now() + (signals_ ? 4 : 1) * kTidySeconds;
+    while (mpirun_ != 0 && seconds_now() < deadline) step(deadline);
+    kill_descendants();
+
+    for (deadline = INFINITY; !output_.finished() && seconds_now() < deadline;) {
+      if (stop_signal_ != 0) deadline = std::min(deadline, seconds_now() + kTidySeconds);
+      step(deadline);
+    }
+  }
+
+  const Job& job_;
+  File signals_;
+  File children_ = child_signals();
+  File nothing_{checked(open("/dev/null", O_RDONLY | O_CLOEXEC), "/dev/null")};
+  double timeout_s_ = timeout_setting();
+  RankVariables variables_{job_};
+  Output output_;
+  std::optional<Placeholders> placeholders_;
+  pid_t mpirun_ = 0;
+
+  std::map<pid_t, Rank> ranks_;  // Those that are running.
+  int started_ = 0;
+  Blame blame_;
+  bool announced_ = false;
+  bool paused_ = false;       // By Ctrl-Z.
+  int stop_signal_ = 0;       // With which the user asked the job to end.
+  bool interrupted_ = false;  // A rank did not end cleanly on that signal.
+  bool killed_ = false;
+  double start_limit_ = seconds_now() + kMpirunStartSeconds;
+  double terminate_time_ = INFINITY;
+  double kill_time_ = INFINITY;
+};
+
+}  // namespace
+
+int supervise(const Job& job, File signals) noexcept {
+  setsid();
+  prctl(PR_SET_CHILD_SUBREAPER, 1);
+  prctl(PR_SET_NAME, "fd-supervisor");
+  try {
+    return Supervisor(job, std::move(signals)).run();
+  } catch (const std::exception& error) {
+    print_error(error.what());
+    kill_descendants();
+    return 1;
+  }
+}
+
+}  // namespace fd::cli::launch

@@ -1,0 +1,13 @@
+// Starts a job's ranks, carries their output, and sees to it that they all end.
+#pragma once
+
+#include "launch/job.hpp"
+#include "launch/system.hpp"
+
+namespace fd::cli::launch {
+
+// Takes over this process, which has SIGCHLD blocked, and returns the job's status. `signals` gives
+// a byte for each signal to pass on; if it ends, the ranks are killed at once.
+int supervise(const Job& job, File signals) noexcept;
+
+}  // namespace fd::cli::launch

@@ -1,0 +1,84 @@
+#include <fcntl.h>
+
+#include <flexdist/fd.hpp>
+
+#include "commands.hpp"
+#include "launch/job.hpp"
+#include "launch/mpirun.hpp"
+
+namespace fd::cli {
+namespace {
+
+launch::Job job_of(const LocalRanks& ranks) {
+  launch::Job job{.size = ranks.count.value_or(1)};
+  if (job.size < 1 || job.size > launch::kMaxLocalRanks) {
+    throw UsageError("-n takes from 1 to " + std::to_string(launch::kMaxLocalRanks) +
+                     " ranks, not " + std::to_string(job.size));
+  }
+  if (ranks.hosts) job.hosts = launch::plan_hosts(*ranks.hosts, job.size);
+  return job;
+}
+
+struct RunFlags {
+  LocalRanks ranks;
+  std::optional<double> grace_s;
+  std::optional<std::string> mpirun;
+  std::vector<std::string> command;
+};
+
+int run_program(const RunFlags& flags) {
+  if (launch::act_as_placeholder()) return 0;
+  if (!flags.command.empty() && flags.command[0].starts_with('-')) {
+    throw UsageError(flags.command[0] + " is not an option; see flexdist run --help");
+  }
+  if (!flags.ranks.count || flags.command.empty()) {
+    throw UsageError("give a number of ranks and a program, as in: flexdist run -n 2 ./train");
+  }
+  launch::Job job = job_of(flags.ranks);
+  job.command = flags.command;
+  job.mpirun = flags.mpirun.value_or(job.mpirun);
+  job.grace_s = flags.grace_s.value_or(job.grace_s);
+  if (!(job.grace_s >= 0)) throw UsageError("--grace takes a number of seconds, 0 or more");
+  return launch::run_job(job);
+}
+
+}  // namespace
+
+void LocalRanks::declare(Options& options) {
+  options.add("-n,--ranks", "N", &count, "Start this many ranks on this machine");
+  options.add("--hosts", "H", &hosts,
+              "Pretend that they are on several hosts: how many, or the ranks on each, as in 3,1");
+}
+
+std::optional<int> LocalRanks::start() const {
+  auto launcher = flexdist::sized<fd_launch>();
+  flexdist::check(fd_get_launch(&launcher));
+  if (launcher.size > 1) {
+    if (count && *count != launcher.size && launcher.rank == 0) {
+      print_warning("-n " + std::to_string(*count) + " has no effect: this is one of " +
+                    std::to_string(launcher.size) + " ranks already (" + launcher.launcher + ")");
+    }
+    return std::nullopt;
+  }
+  launch::Job job = job_of(*this);
+  if (job.size == 1) return std::nullopt;
+  const launch::File arguments(
+      launch::checked(open("/proc/self/cmdline", O_RDONLY | O_CLOEXEC), "/proc/self/cmdline"));
+  job.command = launch::split_at_zeros(launch::read_to_end(arguments.get()));
+  job.command[0] = launch::own_executable();
+  return launch::run_job(job);
+}
+
+Action run_command(Options& options) {
+  auto flags = std::make_shared<RunFlags>();
+  flags->ranks.declare(options);
+  options.add("--grace", "SECONDS", &flags->grace_s,
+              "How long ranks have after a signal before they are killed (default 3)");
+  options.add("--mpirun", "PATH", &flags->mpirun,
+              "The launcher of the MPI that the mpi plugin was built with (default mpirun)");
+  options.rest(&flags->command);
+  options.footer("Example: flexdist run -n 4 -- ./train --epochs 3");
+  return [flags] { return run_program(*flags); };
+}
+
+}  // namespace fd::cli
