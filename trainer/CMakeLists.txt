@@ -1,0 +1,15 @@
+find_package(ZLIB)
+find_package(tomlplusplus QUIET)
+find_path(FD_JSON_INCLUDE_DIR nlohmann/json.hpp)
+if(NOT ZLIB_FOUND OR NOT tomlplusplus_FOUND OR NOT FD_JSON_INCLUDE_DIR)
+  message(FATAL_ERROR "The flexdist command needs zlib, toml++ and nlohmann-json (zlib1g-dev, "
+    "libtomlplusplus-dev, nlohmann-json3-dev). Install them, or build the library alone with "
+    "-DFD_BUILD_CLI=OFF.")
+endif()
+
+file(GLOB_RECURSE sources CONFIGURE_DEPENDS *.cpp)
+add_library(flexdist_trainer STATIC ${sources})
+target_include_directories(flexdist_trainer PUBLIC ${CMAKE_CURRENT_SOURCE_DIR})
+target_include_directories(flexdist_trainer SYSTEM PRIVATE ${FD_JSON_INCLUDE_DIR})
+target_link_libraries(flexdist_trainer
+  PUBLIC flexdist PRIVATE ZLIB::ZLIB tomlplusplus::tomlplusplus)

@@ -1,0 +1,46 @@
+// Data sets, whole in host memory and in the type that their files have.
+#pragma once
+
+#include "formats/formats.hpp"
+
+namespace fd::trainer {
+
+struct Samples {
+  Array x;              // [count, ...]
+  Array y;              // A label for each.
+  bool pixels = false;  // The model sees x divided by 255.
+
+  [[nodiscard]] int64_t count() const { return x.shape[0]; }
+  [[nodiscard]] Shape sample_shape() const { return {x.shape.begin() + 1, x.shape.end()}; }
+  [[nodiscard]] Samples part(int64_t first, int64_t rows) const {
+    return {x.rows(first, rows), y.rows(first, rows), pixels};
+  }
+};
+
+struct Dataset {
+  Samples train;
+  Samples valid;      // May be empty.
+  int64_t words = 0;  // More than 0 if it is a word list.
+  int64_t skipped_words = 0;
+};
+
+// What a model takes and gives.
+struct Signature {
+  Shape input;
+  int64_t vocabulary = 0;  // Inputs are indices below this; with 0, they are any numbers.
+  int64_t classes = 0;
+};
+
+// A folder of IDX files, a .safetensors or .npz file, or a word list.
+Dataset load_dataset(const std::string& path);
+
+// From `x`, `y`, and perhaps `x_valid` and `y_valid`.
+Dataset dataset_from(const Archive& archive);
+
+// Noise, in whole batches: pixels, or indices if the model takes those.
+Dataset random_dataset(const Signature& model, int64_t batch_size, uint64_t seed);
+
+// Refuses the first sample that the model can't take.
+void check_values(const Dataset& data, const Signature& model);
+
+}  // namespace fd::trainer

@@ -1,0 +1,61 @@
+#include "data/feeder.hpp"
+
+namespace fd::trainer {
+
+Feeder::Feeder(const Compute& compute, const Signature& model, int64_t most_rows)
+    : compute_(compute), sample_size_(element_count(model.input)) {
+  const Shape shape = batch_of(most_rows, model.input);
+  const fd_dtype dtype = model.vocabulary > 0 ? FD_I32 : FD_F32;
+  for (Slot& slot : slots_) {
+    slot.x = Buffer(compute, shape, dtype);
+    slot.y = Buffer(compute, {most_rows}, FD_I32);
+    if (compute.is_host()) return;  // One slot, written in place, is all that it needs.
+    slot.pinned_x = Buffer(compute, shape, dtype, FD_MEMORY_PINNED);
+    slot.pinned_y = Buffer(compute, {most_rows}, FD_I32, FD_MEMORY_PINNED);
+    slot.copied = flexdist::make<flexdist::Event>(fd_event_new, compute.device);
+    slot.consumed = flexdist::make<flexdist::Event>(fd_event_new, compute.device);
+  }
+  copies_ = flexdist::make<flexdist::Stream>(fd_stream_new, compute.device);
+}
+
+Batch Feeder::load(const Samples& samples, const Selection& rows) {
+  if (copies_) {
+    check(fd_event_record(slots_[current_].consumed.get(), compute_.stream));
+    current_ = 1 - current_;
+  }
+  const Slot& slot = slots_[current_];
+  const Batch batch{slot.x.first_rows(rows.count), slot.y.first_rows(rows.count)};
+  if (!copies_) {
+    gather(samples, rows, batch);
+    return batch;
+  }
+
+  // This is the copy of two batches ago, so the host waits only when it is that far ahead.
+  check(fd_event_synchronize(slot.copied.get()));
+  const Batch pinned{slot.pinned_x.first_rows(rows.count), slot.pinned_y.first_rows(rows.count)};
+  gather(samples, rows, pinned);
+  check(fd_stream_wait_event(copies_.get(), slot.consumed.get()));
+  check(fd_copy(copies_.get(), &pinned.x, &batch.x));
+  check(fd_copy(copies_.get(), &pinned.y, &batch.y));
+  check(fd_event_record(slot.copied.get(), copies_.get()));
+  check(fd_stream_wait_event(compute_.stream, slot.copied.get()));
+  return batch;
+}
+
+void Feeder::gather(const Samples& samples, const Selection& rows, const Batch& host) const {
+  const int64_t size = sample_size_;
+  for (int64_t row = 0; row < rows.count; ++row) {
+    const int64_t sample = rows[row];
+    samples.y.read(sample, 1, static_cast<int32_t*>(host.y.data) + row);
+    if (host.x.dtype == FD_I32) {
+      samples.x.read(sample * size, size, static_cast<int32_t*>(host.x.data) + row * size);
+      continue;
+    }
+    float* values = static_cast<float*>(host.x.data) + row * size;
+    samples.x.read(sample * size, size, values);
+    if (!samples.pixels) continue;
+    for (int64_t i = 0; i < size; ++i) values[i] /= 255;
+  }
+}
+
+}  // namespace fd::trainer

@@ -1,0 +1,19 @@
+// Word lists, as the task of predicting a letter from those before it.
+#pragma once
+
+#include "data/dataset.hpp"
+
+namespace fd::trainer {
+
+// How many letters a sample holds.
+inline constexpr int64_t kContext = 16;
+// a to z are 1 to 26. 0 pads a sample on the left, and ends a word.
+inline constexpr int64_t kSymbols = 27;
+
+// One word a line. The first 90% of the samples train, and the rest validate.
+Dataset parse_words(std::string_view file);
+
+// Refuses a model that can't take or give every symbol.
+void check_fits_words(const Signature& model);
+
+}  // namespace fd::trainer

@@ -1,0 +1,42 @@
+#pragma once
+
+#include <cstdint>
+#include <memory>
+
+#include "util/files.hpp"
+
+struct z_stream_s;
+
+namespace fd::trainer {
+
+// Decompresses with zlib, a piece at a time, so that a header can be judged before its body.
+class Inflater {
+ public:
+  enum class Framing : uint8_t { kGzip, kRaw };
+
+  // `packed` is borrowed.
+  Inflater(std::string_view packed, Framing framing);
+  Inflater(const Inflater&) = delete;
+  Inflater& operator=(const Inflater&) = delete;
+  ~Inflater();
+
+  // The next `size` bytes. Refuses, before allocating, more than the input could expand to.
+  Bytes take(uint64_t size);
+  // Refuses a stream that goes on, or whose checksum is wrong.
+  void finish();
+
+ private:
+  // Returns less than `size` only at the stream's end.
+  size_t fill(char* out, size_t size);
+
+  std::unique_ptr<z_stream_s> stream_;
+  std::string_view rest_;
+  size_t packed_size_;
+  Framing framing_;
+  bool ended_ = false;
+};
+
+bool is_gzip(std::string_view bytes);
+uint32_t checksum(std::string_view bytes);
+
+}  // namespace fd::trainer

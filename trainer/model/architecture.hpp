@@ -1,0 +1,30 @@
+// A model's shapes and parameters, worked out with no device and no memory. Shapes are those of one
+// sample, and are PyTorch's.
+#pragma once
+
+#include "data/dataset.hpp"
+#include "model/layer_list.hpp"
+
+namespace fd::trainer {
+
+struct PlannedLayer {
+  LayerSpec spec;
+  Shape input;
+  Shape output;
+  std::vector<NamedShape> parameters;  // None, a weight, or a weight and a bias.
+
+  [[nodiscard]] int64_t parameter_count() const;
+};
+
+struct Architecture {
+  // Refuses layers that don't fit their input, and a model that can't be trained.
+  Architecture(const LayerList& list, Shape input);
+
+  [[nodiscard]] int64_t parameter_count() const;
+  [[nodiscard]] std::string text() const;
+
+  std::vector<PlannedLayer> layers;
+  Signature signature;
+};
+
+}  // namespace fd::trainer

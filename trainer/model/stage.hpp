@@ -1,0 +1,64 @@
+// Consecutive layers of a model, and the memory that a batch needs on its way through them.
+#pragma once
+
+#include "model/layers.hpp"
+
+namespace fd::trainer {
+
+class Activations;
+
+class Stage {
+ public:
+  // Layers [first, end) of the model. Kernels are fused only within the stage.
+  Stage(const Architecture& model, const Weights& weights, size_t first, size_t end);
+  Stage(const Architecture& model, const Weights& weights)
+      : Stage(model, weights, 0, model.layers.size()) {}
+
+  // `input` is laid out as activations.input() says. It is borrowed until the batch's gradients are
+  // done, and may be overwritten.
+  void forward(fd_stream* stream, const fd_tensor& input, Activations& activations) const;
+
+  // From the output's gradient, which is overwritten. Tells the reducer, if there is one, of each
+  // parameter's gradient as soon as that is enqueued. `flags` may be FD_NN_ACCUMULATE.
+  void backward(fd_stream* stream, const Activations& activations, fd_nn_flags flags,
+                fd_reducer* reducer) const;
+
+  // The same in two halves. The second may come any time later.
+  void input_grads(fd_stream* stream, const Activations& activations) const;
+  void weight_grads(fd_stream* stream, const Activations& activations, fd_nn_flags flags,
+                    fd_reducer* reducer) const;
+
+ private:
+  friend class Activations;
+
+  void weight_grad(size_t layer, fd_stream* stream, const Activations& activations,
+                   fd_nn_flags flags, fd_reducer* reducer) const;
+
+  Placement input_;
+  std::vector<std::unique_ptr<Layer>> layers_;
+  // Edges before this one lead back to no parameter, so they need no gradient.
+  size_t first_grad_edge_ = 0;
+};
+
+// One batch's values and gradients in a stage. Edge i is the input of layer i.
+class Activations {
+ public:
+  enum class Use : uint8_t { kTraining, kForwardOnly };
+
+  Activations(const Compute& compute, const Stage& stage, int64_t most_rows, Use use);
+
+  [[nodiscard]] const Edge& input() const { return edges_.front(); }
+  [[nodiscard]] const Edge& output() const { return edges_.back(); }
+
+ private:
+  friend class Stage;
+
+  void bind(const fd_tensor& input);
+
+  int64_t most_rows_;
+  std::vector<Buffer> memory_;
+  std::vector<Edge> edges_;
+  size_t borrowed_edges_ = 1;  // The leading edges, whose values lie in the caller's input.
+};
+
+}  // namespace fd::trainer

@@ -1,0 +1,21 @@
+// What `flexdist train` and `flexdist sample` do. Both are collective; run them inside run_job.
+#pragma once
+
+#include "run/job.hpp"
+#include "run/settings.hpp"
+
+namespace fd::trainer {
+
+// `terminal` says whether a person watches rank 0's standard output.
+void train(fd_group* group, const Settings& settings, bool terminal);
+
+struct Sampling {
+  int64_t count = 10;
+  uint64_t seed = 0;
+  double temperature = 1;
+};
+
+// Prints words, one a line, from the model in the folder or file at `path`.
+void sample(fd_group* group, const std::string& path, const Sampling& sampling, bool json);
+
+}  // namespace fd::trainer

@@ -1,0 +1,119 @@
+#include <nlohmann/json.hpp>
+
+#include "run/reporter.hpp"
+
+namespace fd::trainer {
+namespace {
+
+using nlohmann::json;
+
+json score_field(const std::optional<Score>& score, double Score::*field) {
+  return score ? json(*score.*field) : json();
+}
+
+class JsonReporter : public Reporter {
+ public:
+  explicit JsonReporter(const Task& task) : task_(task) {}
+
+  void started(const fd_config& ranks, const fd_device_info& device) override {
+    json layers = json::array();
+    for (const PlannedLayer& layer : task_.model.layers) {
+      json& row = layers.emplace_back();
+      row["layer"] = layer_text(layer.spec);
+      row["output"] = layer.output;
+      row["parameters"] = layer.parameter_count();
+    }
+    json line;
+    line["layers"] = layers;
+    line["parameters"] = task_.model.parameter_count();
+    line["input"] = task_.model.signature.input;
+    line["data"] = task_.settings.data;
+    line["train_samples"] = task_.data.train.count();
+    line["valid_samples"] = task_.data.valid.count();
+    if (task_.data.words > 0) {
+      line["words"] = task_.data.words;
+      line["skipped_words"] = task_.data.skipped_words;
+    }
+    line["ranks"] = ranks.world_size;
+    line["comm"] = ranks.comm;
+    line["compute"] = device.plugin;
+    line["device"] = device.description;
+    line["threads"] = device.threads;
+    line["total_steps"] = task_.steps;
+    line["batch_size"] = task_.settings.batch_size;
+    line["optimizer"] = optimizer_name(task_.settings.optimizer);
+    line["lr"] = task_.settings.lr;
+    line["seed"] = task_.settings.seed;
+    line["shuffle"] = task_.settings.shuffle;
+    print("start", line);
+  }
+
+  void loaded(const LoadReport& report) override {
+    json line;
+    line["missing"] = report.missing;
+    line["unused"] = report.unused;
+    print("pretrained", line);
+  }
+
+  void progressed(const Progress& progress) override {
+    json line = position(progress);
+    add_training(line, progress);
+    line["left_s"] = progress.seconds_left(task_.steps);
+    print("progress", line);
+  }
+
+  void validated(const Progress& progress, const Score& score) override {
+    json line = position(progress);
+    add_validation(line, score);
+    print("validation", line);
+  }
+
+  void finished(const Summary& summary) override {
+    json line;
+    line["steps"] = summary.progress.step;
+    add_training(line, summary.progress);
+    add_validation(line, summary.progress.valid);
+    line["step_ms"] = summary.step_ms ? json(*summary.step_ms) : json();
+    line["time_s"]["min"] = summary.min_seconds;
+    line["time_s"]["avg"] = summary.mean_seconds;
+    line["time_s"]["max"] = summary.max_seconds;
+    line["model"] = summary.model_path.empty() ? json() : json(summary.model_path);
+    if (!summary.words.empty()) line["sampled_words"] = summary.words;
+    print("summary", line);
+  }
+
+ private:
+  [[nodiscard]] json position(const Progress& progress) const {
+    json line;
+    line["step"] = progress.step;
+    line["epoch"] = progress.epoch(task_);
+    return line;
+  }
+
+  static void add_training(json& line, const Progress& progress) {
+    line["loss"] = score_field(progress.train, &Score::loss);
+    line["accuracy"] = score_field(progress.train, &Score::accuracy);
+    line["samples_per_s"] = progress.samples_per_second();
+  }
+
+  static void add_validation(json& line, const std::optional<Score>& score) {
+    line["valid_loss"] = score_field(score, &Score::loss);
+    line["valid_accuracy"] = score_field(score, &Score::accuracy);
+  }
+
+  // A path or a tensor's name need not be UTF-8.
+  static void print(const char* event, json& line) {
+    line["event"] = event;
+    print_now(line.dump(-1, ' ', false, json::error_handler_t::replace) + "\n");
+  }
+
+  const Task& task_;
+};
+
+}  // namespace
+
+std::unique_ptr<Reporter> json_reporter(const Task& task) {
+  return std::make_unique<JsonReporter>(task);
+}
+
+}  // namespace fd::trainer

@@ -1,0 +1,147 @@
+#include "run/settings.hpp"
+
+#include <flexdist/tensor.h>
+
+#include <algorithm>
+#include <cstdlib>
+
+#include "util/files.hpp"
+
+namespace fd::trainer {
+namespace {
+
+using Text = std::string_view;
+
+// Small enough that a count of steps or samples can't overflow.
+constexpr int64_t kMostSteps = 1'000'000'000'000;
+constexpr int64_t kMostEpochs = 1'000'000;
+
+bool parse_switch(Text text) {
+  const std::string value = lowered(trimmed(text));
+  if (value != "true" && value != "false") refuse(in_quotes(text), " is neither true nor false");
+  return value == "true";
+}
+
+// No shell has seen a config's paths, so ~ is expanded here.
+std::string parse_path(Text text) {
+  if (trimmed(text).empty()) refuse("the path is empty");
+  if (text.find('\0') != Text::npos) refuse(in_quotes(text), " is not a path");
+  const char* home = std::getenv("HOME");
+  return text.starts_with("~/") && home != nullptr ? cat(home, text.substr(1)) : std::string(text);
+}
+
+fd_optimizer_kind parse_optimizer(Text text) {
+  const std::string name = lowered(trimmed(text));
+  if (name == "sgd") return FD_OPTIMIZER_SGD;
+  if (name == "adamw") return FD_OPTIMIZER_ADAMW;
+  refuse("unknown optimizer ", in_quotes(text), "; choose sgd or adamw");
+}
+
+Shape parse_shape(Text text) {
+  Shape shape;
+  for (const Text size : split(text, "xX, ")) shape.push_back(parse_integer(size, 1, INT32_MAX));
+  if (shape.empty() || shape.size() >= FD_MAX_DIMS) {
+    refuse(in_quotes(text), " is not a shape of 1 to ", FD_MAX_DIMS - 1, " sizes, as 3x32x32");
+  }
+  return shape;
+}
+
+constexpr SettingInfo kSettingTable[] = {
+    // These two say where other settings come from, which resolve_settings sees to.
+    {"preset", "NAME", "Start from the settings of fashion, names, mlp or wfbp",
+     [](Settings&, Text value) { preset_named(value); }},
+    {"config", "FILE.toml", "Settings by these names; they override the preset, and flags them",
+     [](Settings&, Text) {}},
+    {"layers", "LIST", "The model, such as 'conv2d 3 3 32, relu, maxpool 2, fc 10'",
+     [](Settings& to, Text value) { to.layers = parse_layers(value); }},
+    {"data", "PATH", "A folder of IDX files, a word list, a .safetensors or .npz file, or random",
+     [](Settings& to, Text value) {
+       to.data = lowered(trimmed(value)) == "random" ? "random" : parse_path(value);
+     }},
+    {"input-shape", "SHAPE", "The shape of a random sample, such as 3x32x32",
+     [](Settings& to, Text value) { to.input_shape = parse_shape(value); }},
+    {"out", "DIR", "Save the final weights as DIR/model.safetensors",
+     [](Settings& to, Text value) { to.out = parse_path(value); }},
+    {"steps", "N", "Stop after this many updates",
+     [](Settings& to, Text value) { to.steps = parse_integer(value, 0, kMostSteps); }},
+    {"epochs", "N", "Or after this many passes over the data (default 1)",
+     [](Settings& to, Text value) {
+       to.epochs = parse_integer(value, 0, kMostEpochs);
+       to.steps.reset();
+     }},
+    {"batch-size", "GLOBAL", "Samples a step, over all ranks (default 64)",
+     [](Settings& to, Text value) { to.batch_size = parse_integer(value, 1, INT32_MAX); }},
+    {"optimizer", "sgd|adamw", "With PyTorch's defaults (default sgd)",
+     [](Settings& to, Text value) { to.optimizer = parse_optimizer(value); }},
+    {"lr", "X", "The learning rate (default 0.001)",
+     [](Settings& to, Text value) { to.lr = parse_positive(value); }},
+    {"seed", "N", "Decides the initial weights and the order of the samples (default 0)",
+     [](Settings& to, Text value) { to.seed = parse_integer(value, 0); }},
+    {"no-shuffle", "", "Take the batches in the file's order",
+     [](Settings& to, Text value) { to.shuffle = !parse_switch(value); }},
+    {"shuffle", "", "", [](Settings& to, Text value) { to.shuffle = parse_switch(value); }},
+    {"pretrained-model", "FILE", "Start from the weights of a .safetensors or .npz file",
+     [](Settings& to, Text value) { to.pretrained_model = parse_path(value); }},
+    {"report-every", "N", "Steps between reports of the loss (default: 1/20 of the run, up to 100)",
+     [](Settings& to, Text value) { to.report_every = parse_integer(value, 1, kMostSteps); }},
+    {"json", "", "Print one JSON object a line",
+     [](Settings& to, Text value) { to.json = parse_switch(value); }},
+    {"ranks", "N", "",
+     [](Settings& to, Text value) { to.ranks = parse_integer(value, 1, INT32_MAX); }}};
+
+const SettingInfo& setting_named(Text name) {
+  std::vector<std::string> known;
+  for (const SettingInfo& setting : kSettingTable) {
+    if (setting.name == name) return setting;
+    if (setting.name != "config") known.emplace_back(setting.name);
+  }
+  refuse("unknown key; the keys are ", join(known));
+}
+
+const Assignment* last_named(const Assignments& assignments, Text name) {
+  const auto found = std::find_if(assignments.rbegin(), assignments.rend(),
+                                  [&](const Assignment& one) { return one.name == name; });
+  return found == assignments.rend() ? nullptr : &*found;
+}
+
+void assign_all(Settings& settings, const Assignments& assignments) {
+  for (const Assignment& one : assignments) {
+    within(one.origin, [&] { setting_named(one.name).set(settings, one.value); });
+  }
+  const Assignment* steps = last_named(assignments, "steps");
+  const Assignment* epochs = last_named(assignments, "epochs");
+  if (steps != nullptr && epochs != nullptr) {
+    refuse(steps->origin, " and ", epochs->origin, " both say how long to train; give only one");
+  }
+}
+
+Assignments load_config(const Assignment& flag) {
+  const std::string path = within(flag.origin, [&] { return parse_path(flag.value); });
+  const Bytes file = within(cat(flag.origin, " ", path), [&] { return map_file(path); });
+  return parse_config(file.view, path);
+}
+
+}  // namespace
+
+std::span<const SettingInfo> setting_table() { return kSettingTable; }
+
+Settings resolve_settings(const Assignments& flags) {
+  const Assignment* config_flag = last_named(flags, "config");
+  const Assignments config = config_flag != nullptr ? load_config(*config_flag) : Assignments();
+  const Assignment* preset = last_named(flags, "preset");
+  if (preset == nullptr) preset = last_named(config, "preset");
+
+  Settings settings;
+  if (preset != nullptr) {
+    assign_all(settings, within(preset->origin, [&] { return preset_named(preset->value); }));
+  }
+  assign_all(settings, config);
+  assign_all(settings, flags);
+  if (settings.layers.empty()) {
+    refuse("there is no model to train; give --layers, or a preset, as in --preset fashion");
+  }
+  if (settings.data.empty()) refuse("there is no data to train on; give --data");
+  return settings;
+}
+
+}  // namespace fd::trainer

@@ -1,0 +1,145 @@
+#include <cmath>
+#include <cstdio>
+
+#include "run/reporter.hpp"
+#include "run/step_timer.hpp"
+
+namespace fd::trainer {
+namespace {
+
+constexpr double kRedrawSeconds = 0.1;
+constexpr double kLineSeconds = 2;
+
+// As "0:07" or "1:02:03".
+std::string duration_text(double seconds) {
+  const long whole = std::lround(seconds);
+  return whole < 3600 ? formatted("%ld:%02ld", whole / 60, whole % 60)
+                      : formatted("%ld:%02ld:%02ld", whole / 3600, whole / 60 % 60, whole % 60);
+}
+
+std::string layer_table(const Architecture& model) {
+  int width = 0;
+  for (const PlannedLayer& layer : model.layers) {
+    width = std::max(width, static_cast<int>(layer_text(layer.spec).size()));
+  }
+  std::string table;
+  const auto add = [&](const std::string& index, const std::string& layer,
+                       const std::string& output, const std::string& parameters) {
+    table += formatted("%4s  %-*s  %-16s  %12s\n", index.c_str(), std::max(width, 5), layer.c_str(),
+                       output.c_str(), parameters.c_str());
+  };
+  add("", "layer", "output", "parameters");
+  for (size_t i = 0; i < model.layers.size(); ++i) {
+    const PlannedLayer& layer = model.layers[i];
+    add(std::to_string(i), layer_text(layer.spec), shape_text(layer.output),
+        with_commas(layer.parameter_count()));
+  }
+  add("", "total", "", with_commas(model.parameter_count()));
+  return table;
+}
+
+std::string data_lines(const Task& task) {
+  const Dataset& data = task.data;
+  std::string text = cat("data: ", task.settings.data, ": ", with_commas(data.train.count()),
+                         " training and ", with_commas(data.valid.count()),
+                         " validation samples of shape ", shape_text(task.model.signature.input));
+  if (data.words > 0) {
+    text += cat("\nwords: ", with_commas(data.words), ", giving ",
+                counted(data.train.count() + data.valid.count(), "sample"), "; skipped ",
+                with_commas(data.skipped_words), " with characters other than a to z");
+  }
+  return text + "\n";
+}
+
+std::string score_text(const Score& score) {
+  return formatted("loss %.4f, accuracy %.4f", score.loss, score.accuracy);
+}
+
+class TextReporter : public Reporter {
+ public:
+  TextReporter(const Task& task, bool terminal) : task_(task), terminal_(terminal) {}
+  // An error's message should not land on the progress line.
+  ~TextReporter() override {
+    if (line_is_open_) std::fputs("\n", stdout);
+  }
+
+  void started(const fd_config& ranks, const fd_device_info& device) override {
+    const Settings& settings = task_.settings;
+    print(cat(layer_table(task_.model), "\n", data_lines(task_)));
+    print(cat("ranks: ", ranks.world_size, "; comm: ", ranks.comm, "; compute: ", device.plugin,
+              " (", device.description, ")\n"));
+    print(cat("training: ", counted(task_.steps, "step"), " of ",
+              optimizer_name(settings.optimizer), formatted(", learning rate %g", settings.lr),
+              ", batch size ", with_commas(settings.batch_size), ", seed ", settings.seed, "\n"));
+    if (settings.out.empty()) print("the weights will not be saved; --out DIR keeps them\n");
+  }
+
+  void loaded(const LoadReport& report) override {
+    print(cat("pretrained model: ", task_.settings.pretrained_model, "\n"));
+    if (!report.missing.empty()) {
+      print(cat("  not in the file, so left as initialised: ", join(report.missing), "\n"));
+    }
+    std::vector<std::string> unused;
+    for (const std::string& name : report.unused) unused.push_back(in_quotes(name));
+    if (!unused.empty()) print(cat("  not in the model, so ignored: ", join(unused), "\n"));
+  }
+
+  void progressed(const Progress& progress) override {
+    const double now = clock_seconds();
+    if (now < next_line_ && progress.step < task_.steps) return;
+    next_line_ = now + (terminal_ ? kRedrawSeconds : kLineSeconds);
+    const std::string line =
+        cat("step ", with_commas(progress.step), "/", with_commas(task_.steps),
+            formatted("  loss %.4f  ", progress.train.value_or(Score()).loss),
+            with_commas(std::lround(progress.samples_per_second())), " samples/s  ",
+            duration_text(progress.seconds_left(task_.steps)), " left");
+    print_now(line + (terminal_ ? "\033[K\r" : "\n"));
+    line_is_open_ = terminal_;
+  }
+
+  void validated(const Progress& progress, const Score& score) override {
+    if (progress.step == task_.steps) return;  // The summary has this one.
+    print(cat("epoch ", progress.epoch(task_), ": validation ", score_text(score), "\n"));
+  }
+
+  void finished(const Summary& summary) override {
+    const Progress& progress = summary.progress;
+    print(cat("\ndone: ", counted(progress.step, "step"),
+              formatted(" in %.2f s", summary.max_seconds)));
+    if (summary.step_ms) {
+      print(cat(formatted("; %.3f ms a step (median), ", *summary.step_ms),
+                with_commas(std::lround(progress.samples_per_second())), " samples/s"));
+    }
+    print(formatted("\ntime a rank: min %.2f s, avg %.2f s, max %.2f s\n", summary.min_seconds,
+                    summary.mean_seconds, summary.max_seconds));
+    if (progress.train) print(cat("training ", score_text(*progress.train), "\n"));
+    if (progress.valid) print(cat("validation ", score_text(*progress.valid), "\n"));
+    if (!summary.model_path.empty()) print(cat("saved ", summary.model_path, "\n"));
+    if (!summary.words.empty()) print(cat("sampled words:\n  ", join(summary.words, "\n  "), "\n"));
+  }
+
+ private:
+  void print(const std::string& text) {
+    print_now(line_is_open_ ? "\033[K" + text : text);
+    line_is_open_ = false;
+  }
+
+  const Task& task_;
+  bool terminal_;
+  bool line_is_open_ = false;
+  double next_line_ = 0;
+};
+
+}  // namespace
+
+std::unique_ptr<Reporter> text_reporter(const Task& task, bool terminal) {
+  return std::make_unique<TextReporter>(task, terminal);
+}
+
+void print_now(std::string_view text) {
+  if (std::fwrite(text.data(), 1, text.size(), stdout) != text.size() || std::fflush(stdout) != 0) {
+    throw std::runtime_error("can't write to standard output");
+  }
+}
+
+}  // namespace fd::trainer

@@ -1,0 +1,137 @@
+#include <algorithm>
+#include <cmath>
+#include <numeric>
+
+#include "run/commands.hpp"
+#include "run/reporter.hpp"
+#include "run/sampler.hpp"
+#include "run/saved_model.hpp"
+#include "run/step_timer.hpp"
+
+namespace fd::trainer {
+namespace {
+
+constexpr int64_t kClosingWords = 10;
+
+// All ranks hold the same score, so all stop.
+Score unless_diverged(const Score& score, int64_t step) {
+  if (std::isfinite(score.loss)) return score;
+  throw SharedError(cat("training has diverged: by step ", step,
+                        " the loss is not finite, so nothing was saved; try a lower --lr"));
+}
+
+Summary run_steps(const Task& task, const Compute& compute, Learner& learner, Reporter& reporter) {
+  Progress progress;
+  const auto validate = [&] {
+    if (!task.validates_after(progress.step)) return;
+    const Score score = unless_diverged(learner.validate(task.data.valid), progress.step);
+    progress.valid = score;
+    reporter.validated(progress, score);
+  };
+  if (task.steps == 0) validate();
+
+  StepTimer timer(task.steps);
+  for (int64_t step = 1; step <= task.steps; ++step) {
+    learner.step(task.data.train, task.batches.at(step - 1), task.settings.lr);
+
+    if (!task.reports_after(step)) {
+      if (compute.is_host()) timer.lap(step);
+      continue;
+    }
+    compute.synchronize();
+    timer.lap(step);
+    const Score score = unless_diverged(learner.score(), step);
+    progress = {step, progress.samples + score.samples, timer.seconds(), score, progress.valid};
+    reporter.progressed(progress);
+    validate();
+    timer.skip();
+  }
+  return {progress, timer.median_ms()};
+}
+
+// Ranks on different hosts read different files, and may have been given different flags.
+void require_one_task(fd_group* group, const Task& task) {
+  const std::vector<std::string> mine = task.fingerprint();
+  const std::string text = text_of_rank(group, 0, join(mine, "\n"));
+  together(group, [&] {
+    const std::vector<std::string_view> first = split(text, "\n");
+    const auto [ours, theirs] = std::mismatch(mine.begin(), mine.end(), first.begin(), first.end());
+    if (ours == mine.end() || theirs == first.end()) return;
+    refuse("the ranks must train alike, but this one has ", *ours, " and rank 0 has ", *theirs);
+  });
+}
+
+// Only rank 0 needs to have the file.
+LoadReport load_pretrained(fd_group* group, const std::string& path, Weights& weights) {
+  LoadReport report;
+  together(group, [&] {
+    if (fd_rank(group) != 0) return;
+    report = within(path, [&] { return weights.load(parse_archive(map_file(path), path)); });
+  });
+  check(fd_params_broadcast(weights.set(), weights.compute().stream));
+  return report;
+}
+
+std::unique_ptr<Reporter> reporter_for(fd_group* group, const Task& task, bool terminal) {
+  if (fd_rank(group) != 0) return std::make_unique<Reporter>();
+  return task.settings.json ? json_reporter(task) : text_reporter(task, terminal);
+}
+
+void add_rank_times(fd_group* group, double seconds, Summary& summary) {
+  std::vector<double> all(fd_size(group));
+  const fd_tensor in = flexdist::host_vector(&seconds, 1);
+  const fd_tensor out = flexdist::host_vector(all);
+  check(fd_all_gather(group, &in, &out, nullptr));
+  summary.min_seconds = *std::min_element(all.begin(), all.end());
+  summary.max_seconds = *std::max_element(all.begin(), all.end());
+  const double mean = std::accumulate(all.begin(), all.end(), 0.0) / fd_size(group);
+  summary.mean_seconds = std::clamp(mean, summary.min_seconds, summary.max_seconds);
+}
+
+}  // namespace
+
+void train(fd_group* group, const Settings& settings, bool terminal) {
+  std::unique_ptr<Task> task;
+  std::unique_ptr<Compute> compute;
+  together(group, [&] {
+    task = std::make_unique<Task>(Task::load(settings));
+    compute = std::make_unique<Compute>(group);
+  });
+  require_one_task(group, *task);
+
+  std::unique_ptr<Weights> weights;
+  together(group, [&] {
+    weights = std::make_unique<Weights>(group, *compute, task->model, settings.seed);
+  });
+  std::optional<LoadReport> pretrained;
+  if (!settings.pretrained_model.empty()) {
+    pretrained = load_pretrained(group, settings.pretrained_model, *weights);
+  }
+
+  const bool saves = !settings.out.empty() && fd_should_save(group) != 0;
+  const std::unique_ptr<Reporter> reporter = reporter_for(group, *task, terminal);
+  std::unique_ptr<Learner> learner;
+  together(group, [&] {
+    learner = std::make_unique<Learner>(group, *task, *weights);
+    if (saves) prepare_out_folder(settings.out);
+  });
+  auto ranks = flexdist::sized<fd_config>();
+  check(fd_get_config(group, &ranks));
+  reporter->started(ranks, compute->info);
+  if (pretrained) reporter->loaded(*pretrained);
+
+  const double start = clock_seconds();
+  Summary summary = run_steps(*task, *compute, *learner, *reporter);
+  add_rank_times(group, clock_seconds() - start, summary);
+
+  check(fd_checkpoint_barrier(group));  // Weights are saved only once every check has passed.
+  together(group, [&] {
+    if (task->data.words > 0 && fd_rank(group) == 0) {
+      summary.words = Sampler(task->model, *weights, settings.seed, 1).draw(0, kClosingWords);
+    }
+    if (saves) summary.model_path = save_model(settings.out, *task, *weights);
+    reporter->finished(summary);
+  });
+}
+
+}  // namespace fd::trainer

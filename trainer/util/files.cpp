@@ -1,0 +1,123 @@
+#include "util/files.hpp"
+
+#include <dirent.h>
+#include <fcntl.h>
+#include <sys/mman.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <cstdio>
+#include <system_error>
+
+#include "util/text.hpp"
+
+namespace fd::trainer {
+namespace {
+
+std::string error_text(int error) { return std::generic_category().message(error); }
+
+class ReadOnlyFile {
+ public:
+  // Without O_NONBLOCK, opening a named pipe would wait for its writer.
+  explicit ReadOnlyFile(const std::string& path)
+      : number_(open(path.c_str(), O_RDONLY | O_CLOEXEC | O_NONBLOCK)) {}
+  ReadOnlyFile(const ReadOnlyFile&) = delete;
+  ReadOnlyFile& operator=(const ReadOnlyFile&) = delete;
+  ~ReadOnlyFile() {
+    if (number_ >= 0) close(number_);
+  }
+  [[nodiscard]] int number() const { return number_; }
+
+ private:
+  int number_;
+};
+
+}  // namespace
+
+Bytes Bytes::slice(uint64_t offset, uint64_t size) const {
+  if (offset > view.size() || size > view.size() - offset) {
+    refuse("it is cut short or damaged: it promises ", size, " bytes at offset ", offset,
+           ", but ends at ", view.size());
+  }
+  return {view.substr(offset, size), owner};
+}
+
+Bytes map_file(const std::string& path) {
+  const ReadOnlyFile file(path);
+  struct stat status {};
+  if (file.number() < 0 || fstat(file.number(), &status) != 0) refuse(error_text(errno));
+  if (S_ISDIR(status.st_mode)) refuse("it is a folder, not a file");
+  if (!S_ISREG(status.st_mode)) {
+    refuse("it is a pipe or a device, which each rank can't read for itself; save it to a file");
+  }
+  const auto size = static_cast<size_t>(status.st_size);
+  if (size == 0) return {};
+  void* data = mmap(nullptr, size, PROT_READ, MAP_PRIVATE, file.number(), 0);
+  if (data == MAP_FAILED) refuse("can't map it: ", error_text(errno));
+  return {{static_cast<const char*>(data), size},
+          std::shared_ptr<void>(data, [size](void* start) { munmap(start, size); })};
+}
+
+bool is_folder(const std::string& path) {
+  struct stat status {};
+  return stat(path.c_str(), &status) == 0 && S_ISDIR(status.st_mode);
+}
+
+std::vector<std::string> folder_entries(const std::string& path) {
+  const std::unique_ptr<DIR, int (*)(DIR*)> folder(opendir(path.c_str()), closedir);
+  if (!folder) refuse(error_text(errno));
+  std::vector<std::string> names;
+  while (const dirent* entry = readdir(folder.get())) names.emplace_back(entry->d_name);
+  std::sort(names.begin(), names.end());
+  return names;
+}
+
+void make_folders(const std::string& path) {
+  for (size_t end = 0; end != std::string::npos;) {
+    end = path.find('/', end + 1);
+    const std::string folder = path.substr(0, end);
+    const int error = mkdir(folder.c_str(), 0777) == 0 ? 0 : errno;
+    if (is_folder(folder)) continue;
+    refuse("can't make the folder ", folder, ": ",
+           error == EEXIST ? "a file has that name" : error_text(error));
+  }
+}
+
+std::string path_in(const std::string& folder, std::string_view name) {
+  return cat(folder, folder.ends_with('/') ? "" : "/", name);
+}
+
+AtomicFile::AtomicFile(std::string path) : path_(std::move(path)) {
+  if (is_folder(path_)) fail(EISDIR);
+  for (int attempt = 0; file_ < 0; ++attempt) {
+    draft_ = cat(path_, ".", getpid(), "-", attempt, ".tmp");
+    file_ = open(draft_.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0666);
+    if (file_ < 0 && errno != EEXIST) fail(errno);
+  }
+}
+
+AtomicFile::~AtomicFile() {
+  close(file_);
+  if (!draft_.empty()) unlink(draft_.c_str());
+}
+
+void AtomicFile::write(std::string_view bytes) {
+  while (!bytes.empty()) {
+    const ssize_t written = ::write(file_, bytes.data(), bytes.size());
+    if (written < 0 && errno != EINTR) fail(errno);
+    bytes.remove_prefix(std::max<ssize_t>(written, 0));
+  }
+}
+
+void AtomicFile::commit() {
+  if (fsync(file_) != 0 || std::rename(draft_.c_str(), path_.c_str()) != 0) fail(errno);
+  draft_.clear();
+  // The new name lasts through a power cut once the folder is synced, where that can be done.
+  const ReadOnlyFile folder(path_.substr(0, path_.rfind('/') + 1) + ".");
+  if (folder.number() >= 0 && fsync(folder.number()) != 0 && errno != EINVAL) fail(errno);
+}
+
+void AtomicFile::fail(int error) const { refuse("can't write ", path_, ": ", error_text(error)); }
+
+}  // namespace fd::trainer
