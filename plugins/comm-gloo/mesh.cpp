@@ -2,8 +2,10 @@
 
 #include <gloo/rendezvous/context.h>
 #include <gloo/transport/tcp/device.h>
+#include <sched.h>
 
 #include <deque>
+#include <future>
 
 #include "comm-gloo/signals.hpp"
 #include "comm-gloo/transfer.hpp"
@@ -98,9 +100,21 @@ std::string first_problem(const fd_comm_setup& setup, AttemptStore& store,
   return "";
 }
 
+// Gloo's thread spins while another holds a connection's lock. If its wake-up preempts that other
+// thread, both lose a whole time slice. A batch thread has the same share, but preempts nobody.
+std::shared_ptr<gloo::transport::Device> start_device_thread(const char* address) {
+  sigset_t all;
+  sigfillset(&all);
+  pthread_sigmask(SIG_BLOCK, &all, nullptr);
+  const sched_param priority{};
+  if (sched_getscheduler(0) == SCHED_OTHER) sched_setscheduler(0, SCHED_BATCH, &priority);
+  return gloo::transport::tcp::CreateDevice(gloo::transport::tcp::attr(address));
+}
+
 std::shared_ptr<gloo::transport::Device> open_device(const char* address) {
   try {
-    return gloo::transport::tcp::CreateDevice(gloo::transport::tcp::attr(address));
+    // Gloo's thread inherits its signal mask and scheduling from this passing one.
+    return std::async(std::launch::async, start_device_thread, address).get();
   } catch (const std::exception& error) {
     throw plugin::Error(FD_ERR_BACKEND, std::string("Gloo can't use the address ") + address +
                                             "; choose an interface with FD_IFACE: " + error.what());
@@ -110,7 +124,7 @@ std::shared_ptr<gloo::transport::Device> open_device(const char* address) {
 }  // namespace
 
 std::shared_ptr<gloo::Context> connect_mesh(const fd_comm_setup& setup) {
-  const NoSigpipe quiet;  // Gloo's thread inherits this.
+  const NoSigpipe quiet;
   const Clock::time_point start = Clock::now();
   std::string problem;
   for (int attempt = 0; attempt < kAttempts; ++attempt) {

@@ -8,8 +8,7 @@
 
 namespace fd::gloo_comm {
 
-// Discards the SIGPIPEs that this thread raises in a scope, and leaves its mask as it was. A thread
-// that is started in the scope has the signal blocked for good.
+// Discards the SIGPIPEs that this thread raises in a scope, and leaves its mask as it was.
 class NoSigpipe {
  public:
   NoSigpipe() {
