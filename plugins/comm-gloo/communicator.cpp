@@ -7,48 +7,64 @@
 
 namespace fd::gloo_comm {
 
-Communicator::Communicator(const fd_comm_setup& setup)
-    : context_(connect_mesh(setup)), idle_(*context_), sockets_(*context_) {}
+namespace {
 
-void* Communicator::post(const fd_comm_op& op) {
-  if (unused_.empty()) unused_.push_back(&messages_.emplace_back(*context_));
-  Message* message = unused_.back();
-  unused_.pop_back();
-  message->number = ++posts_;
-  message->burst = waits_;
-  active_ = true;
-  const bool receives = op.kind == FD_COMM_RECV;
-  message->start({receives, op.peer, op.channel}, receives ? op.out : op.in,
-                 static_cast<size_t>(op.count));
-  return test(message) ? nullptr : message;
-}
-
-bool Communicator::test(void* handle) {
-  auto* message = static_cast<Message*>(handle);
-  if (!message->finish()) return false;
-  unused_.push_back(message);
-  active_ = true;
-  return true;
-}
+Message& message_of(void* handle) { return *static_cast<Message*>(handle); }
 
 // The message that the caller most likely needs next: the head of the newest step's lane, and
-// rather a receive than a send, which mostly ends first and which nothing waits for alone.
-const Communicator::Message& Communicator::likeliest(std::span<void* const> handles) {
-  const auto* best = static_cast<const Message*>(handles.front());
-  const auto urgency = [](const Message* m) { return std::pair(m->burst, m->lane().receives); };
-  for (const void* handle : handles) {
-    const auto* message = static_cast<const Message*>(handle);
-    if (urgency(message) > urgency(best)) best = message;
-  }
-  for (const void* handle : handles) {
-    const auto* message = static_cast<const Message*>(handle);
-    if (message->lane() == best->lane() && message->number < best->number) best = message;
+// rather a receive than a send, which mostly ends first.
+const Message& likeliest(std::span<void* const> handles) {
+  const auto urgency = [](void* handle) {
+    return std::pair(message_of(handle).burst, message_of(handle).lane->receives());
+  };
+  const Message* best = &message_of(std::ranges::max(handles, {}, urgency));
+  for (void* handle : handles) {
+    const Message& message = message_of(handle);
+    if (message.lane == best->lane && message.number < best->number) best = &message;
   }
   return *best;
 }
 
+}  // namespace
+
+Communicator::Communicator(const fd_comm_setup& setup)
+    : context_(connect_mesh(setup)),
+      lanes_(static_cast<size_t>(setup.size) * FD_COMM_CHANNELS * 2),
+      idle_(*context_),
+      sockets_(*context_) {}
+
+Lane& Communicator::lane_for(const fd_comm_op& op) {
+  const bool receives = op.kind == FD_COMM_RECV;
+  auto& lane = lanes_[(op.peer * FD_COMM_CHANNELS + op.channel) * 2 + (receives ? 1 : 0)];
+  if (!lane) lane = std::make_unique<Lane>(*context_, receives, op.peer, op.channel);
+  return *lane;
+}
+
+void* Communicator::post(const fd_comm_op& op) {
+  if (unused_.empty()) unused_.push_back(&messages_.emplace_back(*context_));
+  Message& message = *unused_.back();
+  unused_.pop_back();
+  message.burst = waits_;
+  active_ = true;
+  Lane& lane = lane_for(op);
+  void* data = lane.receives() ? op.out : const_cast<void*>(op.in);
+  lane.start(message, {static_cast<std::byte*>(data), static_cast<size_t>(op.count)});
+  // A receive is left for `test`, so that the sends beside it are not kept waiting.
+  return !lane.receives() && test(&message) ? nullptr : &message;
+}
+
+bool Communicator::test(void* handle) {
+  Message& message = message_of(handle);
+  if (!message.lane->advance(message)) return false;
+  // A long receive that a letter answered stays with Gloo, in a slot that nobody will send to. The
+  // core posts one only when it is about to find a mismatch.
+  if (!message.in_gloo) unused_.push_back(&message);
+  active_ = true;
+  return true;
+}
+
 // Gloo signals each message on a condition variable of its own, and a thread can sleep on only
-// one. If other lanes are pending too, the sleep is cut to an eighth of the silence so far, so that
+// one. If news may come elsewhere too, the sleep is cut to an eighth of the silence so far, so that
 // a wrong guess adds little to a wait and a long wait costs little.
 void Communicator::wait(std::span<void* const> handles, double timeout_s) {
   using std::chrono::microseconds;
@@ -59,17 +75,20 @@ void Communicator::wait(std::span<void* const> handles, double timeout_s) {
   const Clock::time_point deadline =
       now + microseconds(static_cast<int64_t>(std::min(timeout_s, kLongestWait) * 1e6));
 
-  const Transfer& watched = *(handles.empty() ? &idle_ : &likeliest(handles));
-  const auto any = [handles](auto holds) {
-    return std::ranges::any_of(handles, [&](void* m) { return holds(*static_cast<Message*>(m)); });
+  const auto done = [](void* handle) {
+    return message_of(handle).lane->advance(message_of(handle));
   };
-  const bool other_lanes = any([&](const Message& m) { return m.lane() != watched.lane(); });
+  if (std::ranges::any_of(handles, done)) return;
+  const Message* next = handles.empty() ? nullptr : &likeliest(handles);
+  const Transfer& watched = next == nullptr ? idle_ : next->lane->awaited(*next);
+  // A long receive may be answered by a letter.
+  const bool other_news =
+      handles.size() > 1 || (next != nullptr && next->in_gloo && next->lane->receives());
   watched_ = &watched;
-  while (!interrupted_.exchange(false) && now < deadline &&
-         !any([](const Message& m) { return m.ready(); })) {
+  while (!interrupted_.exchange(false) && now < deadline && std::ranges::none_of(handles, done)) {
     const auto slice = std::clamp<Clock::duration>((now - last_activity_) / 8, microseconds(200),
                                                    microseconds(5000));
-    watched.sleep_until(other_lanes ? std::min(deadline, now + slice) : deadline, interrupted_);
+    watched.sleep_until(other_news ? std::min(deadline, now + slice) : deadline, interrupted_);
     now = Clock::now();
   }
   watched_ = nullptr;

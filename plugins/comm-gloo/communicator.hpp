@@ -8,8 +8,8 @@
 #include <span>
 #include <vector>
 
+#include "comm-gloo/lane.hpp"
 #include "comm-gloo/sockets.hpp"
-#include "comm-gloo/transfer.hpp"
 
 namespace fd::gloo_comm {
 
@@ -27,20 +27,14 @@ class Communicator {
   [[nodiscard]] bool inherited() const { return sockets_.inherited(); }
 
  private:
-  struct Message : Transfer {
-    using Transfer::Transfer;
-    uint64_t number = 0;  // Counts posts.
-    uint64_t burst = 0;   // Counts waits, so the messages of one step share it.
-  };
-
-  static const Message& likeliest(std::span<void* const> handles);
+  Lane& lane_for(const fd_comm_op& op);
 
   std::shared_ptr<gloo::Context> context_;
+  std::vector<std::unique_ptr<Lane>> lanes_;  // Made on first use.
   std::deque<Message> messages_;  // Only grows, so that `interrupt` never meets a dead one.
   std::vector<Message*> unused_;
   Transfer idle_;    // Slept on when there is nothing else.
   Sockets sockets_;  // After the transfers, to be closed before they go.
-  uint64_t posts_ = 0;
   uint64_t waits_ = 0;
   bool active_ = true;  // Whether a message began or ended since the last wait.
   Clock::time_point last_activity_;

@@ -72,18 +72,20 @@ void connect_pairs(Context& context, const std::shared_ptr<AttemptStore>& store,
 std::string greet_peers(gloo::Context& context, Clock::duration patience) {
   std::vector<int> heard(static_cast<size_t>(context.size), -1);
   std::deque<Transfer> transfers;
+  std::vector<int> peers;
   for (int peer = 0; peer < context.size; ++peer) {
     if (peer == context.rank) continue;
-    transfers.emplace_back(context).start({true, peer}, &heard[peer], sizeof(int));
-    transfers.emplace_back(context).start({false, peer}, &context.rank, sizeof(int));
+    peers.push_back(peer);
+    transfers.emplace_back(context).start(true, peer, 0, &heard[peer], sizeof(int));
+    transfers.emplace_back(context).start(false, peer, 0, &context.rank, sizeof(int));
   }
   const Clock::time_point deadline = Clock::now() + patience;
   const std::atomic<bool> never = false;
-  for (Transfer& transfer : transfers) {
-    const Lane& lane = transfer.lane();
-    transfer.sleep_until(deadline, never);
-    if (!transfer.finish() || (lane.receives && heard[lane.peer] != lane.peer)) {
-      return "rank " + std::to_string(lane.peer) + " did not answer on its connection";
+  for (size_t i = 0; i < transfers.size(); ++i) {
+    const int peer = peers[i / 2];
+    transfers[i].sleep_until(deadline, never);
+    if (!transfers[i].finish() || heard[peer] != peer) {
+      return "rank " + std::to_string(peer) + " did not answer on its connection";
     }
   }
   return "";

@@ -3,6 +3,8 @@
 #include <fcntl.h>
 #include <gloo/context.h>
 #include <gloo/transport/tcp/pair.h>
+#include <netinet/in.h>
+#include <netinet/tcp.h>
 #include <pthread.h>
 #include <sys/socket.h>
 #include <unistd.h>
@@ -23,6 +25,10 @@ struct PairAccess : gloo::transport::tcp::Pair {
   }
 };
 
+gloo::transport::tcp::Pair& pair_with(gloo::Context& context, int peer) {
+  return static_cast<gloo::transport::tcp::Pair&>(*context.getPair(peer));
+}
+
 struct OpenSockets {
   std::mutex mutex;
   std::vector<Sockets*> all;
@@ -36,10 +42,17 @@ OpenSockets& open_sockets() {
 
 }  // namespace
 
+Cork::Cork(gloo::Context& context, int peer) : pair_(pair_with(context, peer)) { set(1); }
+
+void Cork::set(int on) const {
+  PairAccess::with_socket(
+      pair_, [on](int socket) { setsockopt(socket, IPPROTO_TCP, TCP_CORK, &on, sizeof on); });
+}
+
 Sockets::Sockets(gloo::Context& context) {
   for (int peer = 0; peer < context.size; ++peer) {
     if (peer == context.rank) continue;
-    pairs_.push_back(static_cast<gloo::transport::tcp::Pair*>(context.getPair(peer).get()));
+    pairs_.push_back(&pair_with(context, peer));
     PairAccess::with_socket(*pairs_.back(), [](int socket) { fcntl(socket, F_SETFD, FD_CLOEXEC); });
   }
   [[maybe_unused]] static const int registered =

@@ -13,6 +13,20 @@ class Pair;
 
 namespace fd::gloo_comm {
 
+// Holds back short writes to a peer for a scope, so that they leave as one packet and wake it once.
+class Cork {
+ public:
+  Cork(gloo::Context& context, int peer);
+  Cork(const Cork&) = delete;
+  Cork& operator=(const Cork&) = delete;
+  ~Cork() { set(0); }
+
+ private:
+  void set(int on) const;
+
+  gloo::transport::tcp::Pair& pair_;
+};
+
 class Sockets {
  public:
   // `context` is connected, and outlives this.

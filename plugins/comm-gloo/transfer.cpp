@@ -17,7 +17,7 @@ struct Outcome {
   std::mutex& mutex;
   std::condition_variable& changed;
   int& completions;
-  const std::exception_ptr& error;
+  std::exception_ptr& error;
 
   [[nodiscard]] bool known() const { return completions > 0 || error != nullptr; }
 };
@@ -32,11 +32,6 @@ struct BufferAccess : gloo::transport::tcp::UnboundBuffer {
   }
 };
 
-[[noreturn]] void throw_lost(int peer, const gloo::IoException& cause) {
-  throw plugin::Error(FD_ERR_PEER_LOST, "Gloo lost its connection to rank " + std::to_string(peer) +
-                                            ": " + cause.what());
-}
-
 }  // namespace
 
 // The buffer spans the address space, so that a message's offset in it is its address.
@@ -45,24 +40,26 @@ Transfer::Transfer(gloo::Context& context)
 
 Transfer::~Transfer() = default;
 
-void Transfer::start(const Lane& lane, const void* data, size_t bytes) {
-  lane_ = lane;
+void Transfer::start(bool receives, int peer, uint64_t slot, const void* data, size_t bytes) {
+  receives_ = receives;
+  peer_ = peer;
   const auto offset = reinterpret_cast<uintptr_t>(data);
-  const auto slot = static_cast<uint64_t>(lane.channel);
   const NoSigpipe quiet;
   try {
-    if (lane.receives) {
-      buffer_->recv(lane.peer, slot, offset, bytes);
+    if (receives) {
+      buffer_->recv(peer, slot, offset, bytes);
     } else {
-      buffer_->send(lane.peer, slot, offset, bytes);
+      buffer_->send(peer, slot, offset, bytes);
     }
-  } catch (const gloo::IoException& cause) {
-    throw_lost(lane.peer, cause);
+  } catch (const gloo::IoException&) {
+    const Outcome outcome = BufferAccess::outcome(*buffer_, receives);
+    const std::lock_guard lock(outcome.mutex);
+    outcome.error = std::current_exception();
   }
 }
 
 bool Transfer::finish() {
-  const Outcome outcome = BufferAccess::outcome(*buffer_, lane_.receives);
+  const Outcome outcome = BufferAccess::outcome(*buffer_, receives_);
   const std::lock_guard lock(outcome.mutex);
   if (outcome.completions > 0) {
     --outcome.completions;
@@ -71,19 +68,14 @@ bool Transfer::finish() {
   try {
     if (outcome.error) std::rethrow_exception(outcome.error);
   } catch (const gloo::IoException& cause) {
-    throw_lost(lane_.peer, cause);
+    throw plugin::Error(FD_ERR_PEER_LOST, "Gloo lost its connection to rank " +
+                                              std::to_string(peer_) + ": " + cause.what());
   }
   return false;
 }
 
-bool Transfer::ready() const {
-  const Outcome outcome = BufferAccess::outcome(*buffer_, lane_.receives);
-  const std::lock_guard lock(outcome.mutex);
-  return outcome.known();
-}
-
 void Transfer::sleep_until(Clock::time_point deadline, const std::atomic<bool>& stop) const {
-  const Outcome outcome = BufferAccess::outcome(*buffer_, lane_.receives);
+  const Outcome outcome = BufferAccess::outcome(*buffer_, receives_);
   std::unique_lock lock(outcome.mutex);
   outcome.changed.wait_until(lock, deadline, [&] { return outcome.known() || stop; });
 }

@@ -18,14 +18,6 @@ namespace fd::gloo_comm {
 
 using Clock = std::chrono::steady_clock;
 
-// The transfers of one lane end in the order that they began.
-struct Lane {
-  bool receives = false;
-  int peer = -1;
-  int channel = 0;
-  bool operator==(const Lane&) const = default;
-};
-
 // It serves one message after another, wherever in memory they lie.
 class Transfer {
  public:
@@ -34,24 +26,21 @@ class Transfer {
   Transfer& operator=(const Transfer&) = delete;
   ~Transfer();
 
-  void start(const Lane& lane, const void* data, size_t bytes);
+  // If the connection has been lost, `finish` says so.
+  void start(bool receives, int peer, uint64_t slot, const void* data, size_t bytes);
 
   // Whether the message has gone or come; true only once. Throws if the connection was lost.
   bool finish();
 
-  // Whether `finish` has something to say.
-  [[nodiscard]] bool ready() const;
-
-  // Returns when it is ready, at `deadline`, or when `wake` finds `stop` set.
+  // Returns when `finish` has something to say, at `deadline`, or when `wake` finds `stop` set.
   void sleep_until(Clock::time_point deadline, const std::atomic<bool>& stop) const;
   // From any thread.
   void wake() const;
 
-  [[nodiscard]] const Lane& lane() const { return lane_; }
-
  private:
   std::unique_ptr<gloo::transport::UnboundBuffer> buffer_;
-  Lane lane_;
+  bool receives_ = false;
+  int peer_ = -1;
 };
 
 }  // namespace fd::gloo_comm
