@@ -1,0 +1,71 @@
+#include <strings.h>
+
+#include <algorithm>
+#include <cmath>
+#include <cstdlib>
+
+#include "check/comm_values.hpp"
+#include "check/compute_trial.hpp"
+
+namespace flexdist::kit::compute {
+namespace {
+
+bool tf32_is_on() {
+  const char* value = std::getenv("FD_TF32");
+  return value != nullptr &&
+         std::ranges::any_of(std::initializer_list<const char*>{"1", "true", "on", "yes"},
+                             [&](const char* word) { return strcasecmp(value, word) == 0; });
+}
+
+}  // namespace
+
+Rig::Rig(fd_device* device, Report& report)
+    : device_(device), report_(report), stream_(make<Stream>(fd_stream_new, device)) {
+  auto info = sized<fd_device_info>();
+  check(fd_device_get_info(device, &info));
+  has_nn_ = info.has_nn != 0;
+  if (info.kind == FD_DEVICE_CUDA && tf32_is_on()) product_tolerance_ = 4e-3;
+}
+
+bool Rig::begin(const std::string& name, bool needs_nn) {
+  row_ = "compute/" + name;
+  draws_ = 0;
+  if (!report_.wants(row_)) return false;
+  if (has_nn_ || !needs_nn) return true;
+  report_.skip(row_, "the plugin lacks the operations of nn.h");
+  return false;
+}
+
+void Rig::run(const std::string& label, const std::function<void(Trial&)>& body) {
+  try {
+    Trial trial(device_, stream_.get());
+    body(trial);
+    trial.expect_no_damage();
+    report_.pass(row_);
+  } catch (const std::runtime_error& error) {
+    report_.fail(row_, label + ": " + error.what());
+  }
+}
+
+Array Rig::random(const Shape& shape, fd_dtype dtype) {
+  Array array(shape);
+  for (Number& value : array.values) {
+    const uint64_t bits = comm::mix(++draws_);
+    if (reference::is_float(dtype)) {
+      value = reference::convert(static_cast<double>(bits >> 11) * 0x1p-52 - 1, FD_F64, dtype);
+    } else {
+      value = reference::decode(dtype == FD_BOOL ? bits & 1 : bits, dtype);
+    }
+  }
+  return array;
+}
+
+Array Rig::random_integers(const Shape& shape, int64_t low, int64_t high) {
+  Array array(shape);
+  for (Number& value : array.values) {
+    value = low + static_cast<int64_t>(comm::mix(++draws_) % (high - low + 1));
+  }
+  return array;
+}
+
+}  // namespace flexdist::kit::compute

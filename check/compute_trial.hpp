@@ -1,0 +1,120 @@
+// One case of a device operation: its tensors, between guard bytes, and the verdict on them.
+#pragma once
+
+#include <deque>
+#include <flexdist/fd.hpp>
+#include <functional>
+#include <string>
+
+#include "check/reference.hpp"
+#include "check/report.hpp"
+
+namespace flexdist::kit::compute {
+
+using reference::Array;
+using reference::Number;
+using reference::Shape;
+
+enum class Layout {
+  kRowMajor,
+  kColumnMajor,
+  kChannelsLast,  // The second dimension is the innermost.
+  kPaddedRows,
+  kPaddedColumns,
+  kEveryOther,
+  kReversed,  // Negative strides.
+};
+
+// For a case's label: "[2, 3]", "channels last" and " accumulate relu".
+std::string text(const Shape& shape);
+std::string text(Layout layout);
+std::string flags_text(fd_nn_flags flags);
+
+constexpr fd_nn_flags kOverwriteAndAccumulate[] = {0, FD_NN_ACCUMULATE};
+
+// Tolerances, as shares of the largest value that is expected in the tensor.
+constexpr double kExact = 0;
+constexpr double kFewRoundings = 2e-6;
+constexpr double kLongSums = 5e-5;
+
+class Trial {
+ public:
+  Trial(fd_device* device, fd_stream* stream) : device_(device), stream_(stream) {}
+  Trial(const Trial&) = delete;
+  Trial& operator=(const Trial&) = delete;
+  ~Trial();
+
+  [[nodiscard]] fd_device* device() const { return device_; }
+  [[nodiscard]] fd_stream* stream() const { return stream_; }
+
+  // Memory that lasts as long as the trial.
+  void* allocate(int64_t bytes, fd_memory_kind kind);
+
+  // A tensor with these values, aligned to no more than its elements.
+  const fd_tensor* put(const Array& array, Layout layout = Layout::kRowMajor,
+                       fd_dtype dtype = FD_F32);
+  // An f32 output: NaN, so that an operation that reads it or leaves part of it is caught.
+  const fd_tensor* blank(const Shape& shape, Layout layout = Layout::kRowMajor) {
+    return put(Array(shape, __builtin_nanl("")), layout);
+  }
+
+  // These wait for the stream, and throw what is wrong.
+  Array get(const fd_tensor* tensor);
+  void expect(const char* name, const fd_tensor* tensor, const Array& expected, double tolerance);
+  // Nothing but the elements of the tensors that have been read back may have changed.
+  void expect_no_damage();
+
+ private:
+  struct Buffer {
+    fd_tensor tensor;
+    fd_tensor bytes;               // All of it, with the guards.
+    std::vector<int64_t> offsets;  // Of each element, in bytes.
+    std::vector<uint8_t> known;    // What it should hold.
+  };
+
+  [[nodiscard]] std::vector<uint8_t> download(const Buffer& buffer) const;
+
+  fd_device* device_;
+  fd_stream* stream_;
+  std::vector<void*> allocations_;
+  std::deque<Buffer> buffers_;
+};
+
+// Throws unless `condition` holds.
+void verify(bool condition, const std::string& problem);
+
+class Rig {
+ public:
+  Rig(fd_device* device, Report& report);
+
+  // Starts the row "compute/NAME". False if it is not wanted, or needs nn.h and the device lacks
+  // it.
+  bool begin(const std::string& name, bool needs_nn = true);
+  void run(const std::string& label, const std::function<void(Trial&)>& body);
+
+  // Values of `dtype`: floats in [-1, 1], and integers from its whole range. A row's values don't
+  // depend on which other rows run.
+  Array random(const Shape& shape, fd_dtype dtype = FD_F32);
+  // Whole numbers in [low, high].
+  Array random_integers(const Shape& shape, int64_t low, int64_t high);
+
+  // For matrix products and convolutions, which FD_TF32 makes coarser.
+  [[nodiscard]] double product_tolerance() const { return product_tolerance_; }
+
+ private:
+  fd_device* device_;
+  Report& report_;
+  Stream stream_;
+  bool has_nn_ = false;
+  double product_tolerance_ = kLongSums;
+  std::string row_;
+  uint64_t draws_ = 0;
+};
+
+void check_streams(Rig& rig);
+void check_elementwise(Rig& rig);
+void check_layers(Rig& rig);
+void check_images(Rig& rig);
+void check_updates(Rig& rig);
+
+}  // namespace flexdist::kit::compute
