@@ -86,8 +86,8 @@ CoreShare share_cores(const CoreLimits& mine, std::span<const CoreLimits> local_
   double share = static_cast<double>(cores.size()) / std::max(rivals, 1);
   share = std::min(share, static_cast<double>(own.size()));
   if (mine.quota > 0) {
-    const auto ranks = static_cast<double>(std::max<size_t>(local_ranks.size(), 1));
-    share = std::min(share, mine.quota / ranks);
+    const auto ranks = std::ranges::count(local_ranks, true, &CoreLimits::shares_quota);
+    share = std::min(share, mine.quota / std::max(static_cast<double>(ranks), 1.0));
   }
   return {std::max(1, static_cast<int>(std::floor(share + 1e-9))), share < 1};
 }

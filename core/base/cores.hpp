@@ -10,6 +10,7 @@ namespace fd {
 struct CoreLimits {
   std::vector<int> allowed;  // The affinity mask.
   double quota = 0;          // The tightest cgroup quota, in cores; 0 for none.
+  bool shares_quota = true;  // Of another rank: false if it is in another container.
 };
 
 CoreLimits own_core_limits();

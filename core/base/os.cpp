@@ -108,6 +108,10 @@ std::string host_identity() {
              host_name());
 }
 
+bool same_kernel(const std::string& identity, const std::string& other) {
+  return other.starts_with(identity.substr(0, identity.find('/') + 1));
+}
+
 std::string random_token(int bytes) {
   std::string token;
   for (int i = 0; i < bytes; ++i) {

@@ -43,6 +43,7 @@ std::string host_name();
 
 // Equal for processes that can share memory and private sockets.
 std::string host_identity();
+bool same_kernel(const std::string& identity, const std::string& other);
 
 // `bytes` unguessable bytes, in hexadecimal.
 std::string random_token(int bytes);

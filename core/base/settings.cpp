@@ -78,6 +78,8 @@ constexpr SettingSpec kSettings[] = {
     {"FD_THREADS", "auto", auto_or<as_threads>,
      "Compute threads a rank; auto shares the host's cores and quota among its ranks"},
     {"FD_TF32", "0", as_switch, "Let CUDA use TF32 in matrix products and convolutions"},
+    {"FD_CUDNN_TUNE", "0", as_switch,
+     "Time cuDNN's algorithms and take the fastest, even if runs then don't repeat"},
     {"FD_SIM_SEED", "0", as_seed, "Seeds the delays of sim's streams"},
     {"FD_IFACE", "", as_text,
      "The network interface to use between hosts; by default the one that reaches rank 0"},

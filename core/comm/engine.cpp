@@ -1,0 +1,341 @@
+// Posting calls and ending them. wait_loop.cpp has the waiting.
+#include "comm/engine.hpp"
+
+#include "base/tensor.hpp"
+
+namespace fd {
+namespace {
+
+// Less work than this costs less than handing it to the progress thread.
+constexpr int64_t kHandOffBytes = 256 << 10;
+
+// What a request's tensors are like.
+struct Survey {
+  bool on_device = false;
+  bool host_input = false;
+  bool host_output = false;
+  int64_t bytes = 0;
+};
+
+Survey survey_of(std::span<const Engine::Submission> calls) {
+  Survey survey;
+  for (const auto& [call, options] : calls) {
+    const int64_t in = call.in != nullptr ? bytes_of(*call.in) : 0;
+    const int64_t out = call.out != nullptr ? bytes_of(*call.out) : 0;
+    if (in > 0) (on_host(*call.in) ? survey.host_input : survey.on_device) = true;
+    if (out > 0) (on_host(*call.out) ? survey.host_output : survey.on_device) = true;
+    survey.bytes += std::max(in, out);
+  }
+  return survey;
+}
+
+}  // namespace
+
+std::atomic<int> Engine::all_background_tasks{0};
+
+Engine::Lock::Lock(Engine& engine, Manner manner)
+    : engine_(engine), held_(engine.mutex_.try_lock()) {
+  if (held_ || manner == kOnlyIfFree) return;
+  if (manner == kInterrupting) {
+    ++engine.contenders_;
+    engine.interrupt();
+  }
+  engine.mutex_.lock();
+  held_ = true;
+  if (manner == kInterrupting) --engine.contenders_;
+}
+
+Engine::Lock::~Lock() {
+  if (!held_) return;
+  if (engine_.to_publish_.empty()) {
+    engine_.mutex_.unlock();
+    return;
+  }
+  const std::shared_ptr<Engine> alive = engine_.shared_from_this();
+  std::deque<fd_request*> requests;
+  requests.swap(engine_.to_publish_);
+  engine_.mutex_.unlock();
+  for (fd_request* request : requests) {
+    request->publish();
+    --engine_.publishing_;
+    engine_.follower_bell_.ring();
+    engine_.interrupt();
+  }
+}
+
+std::shared_ptr<Engine> Engine::start(Fabric fabric) {
+  auto engine = std::make_shared<Engine>(std::move(fabric));
+  engine->watch().set_alert([raw = engine.get()] { raw->interrupt(); });
+  engine->enrol(true);
+  return engine;
+}
+
+Engine::Engine(Fabric fabric)
+    : fabric_(std::move(fabric)),
+      executor_(fabric_),
+      lanes_(fabric_),
+      sends_(fabric_.size()),
+      receives_(fabric_.size()) {
+  for (const auto& link : fabric_.links) {
+    polled_ |= link->has(FD_COMM_POLLED);
+    caller_thread_only_ |= link->has(FD_COMM_CALLER_THREAD);
+  }
+}
+
+const fd_stream* Engine::device_stream(const fd_stream* given) const {
+  if (given == nullptr || given->device->kind == FD_DEVICE_HOST) return nullptr;
+  const fd_device* ours = fabric_.device.get();
+  if (ours == nullptr || &ours->plugin != &given->device->plugin ||
+      ours->index != given->device->index) {
+    fail(FD_ERR_INVALID_ARGUMENT, "the stream belongs to ",
+         device_text(given->device->kind, given->device->index), ", but the group's device is ",
+         ours != nullptr ? device_text(ours->kind, ours->index) : "the host");
+  }
+  return given;
+}
+
+void Engine::submit(std::span<const Submission> calls, const fd_call& options) {
+  const fd_stream* given = device_stream(options.stream);
+  const bool simple = fabric_.device == nullptr && options.request == nullptr;
+  const Survey survey = simple ? Survey{} : survey_of(calls);
+  const fd_stream* stream =
+      given == nullptr && survey.on_device ? &fabric_.device->default_stream : given;
+  const bool in_stream = fabric_.stream_ordered;
+  if (in_stream && given != nullptr && survey.host_input) {
+    // The host reads such an input as the call is posted.
+    check(given->device->table.stream_synchronize(given->device->context, given->native));
+  }
+  const bool by_event = in_stream && !survey.host_output && !calls.empty();
+
+  if (options.request == nullptr && !(by_event && given != nullptr)) {
+    fd_request request;
+    {
+      const Lock lock(*this);
+      post(calls, request, stream);
+      spin(&request);
+    }
+    if (!request.published()) wait(request, kNever);
+    return request.rethrow();
+  }
+
+  const Lock lock(*this);
+  watch().throw_if_broken();
+  fd_request& request = *fd_request::acquire(shared_from_this(), 2);
+  const std::unique_ptr<fd_request, void (*)(fd_request*)> held(&request, fd_request_free);
+  post(calls, request, stream);
+  if (request.unfinished > 0 && by_event) request.enqueued = posted_.back();
+  if (options.request != nullptr) {
+    ++request.holders;
+    *options.request = &request;
+  } else if (request.unfinished > 0) {
+    executor_.precede(*request.enqueued, *given);
+  } else {
+    request.rethrow();
+  }
+  const bool large = survey.bytes >= kHandOffBytes && !in_stream && !caller_thread_only_;
+  if (!large) advance();
+  note_background_work(large);
+}
+
+void Engine::post(std::span<const Submission> calls, fd_request& request, const fd_stream* stream) {
+  if (request.engine == nullptr) watch().throw_if_broken();
+  request.unfinished = static_cast<int>(calls.size());
+  if (calls.empty()) return request.publish();
+  if (caller_thread_only_) last_poster_ = std::this_thread::get_id();
+  posted_.clear();
+  for (const Submission& submission : calls) posted_.push_back(&new_task(submission, request));
+  if (stream == nullptr && !fabric_.stream_ordered) return;
+  try {
+    for (Task* task : posted_) {
+      if (stream != nullptr) executor_.follow(*task, *stream);
+    }
+    if (fabric_.stream_ordered) executor_.enqueue(posted_);
+  } catch (...) {
+    blame(*posted_.front());
+    fail_everything();
+  }
+}
+
+Task& Engine::new_task(const Submission& submission, fd_request& request) {
+  if (idle_tasks_.empty()) idle_tasks_.push_back(tasks_.emplace_back(new Task).get());
+  Task& task = *idle_tasks_.back();
+  task.keep(submission.call, submission.options, fabric_.size());
+  idle_tasks_.pop_back();
+  if (task.timeout_s == 0) task.timeout_s = fabric_.timeout_s;
+  task.request = &request;
+  task.moved = true;
+
+  Ledger& ledger = watch().ledger();
+  const Call& call = task.call;
+  uint64_t sequence = ledger.started.get();
+  if (is_message(call.kind)) {
+    sequence = ++(call.kind == FD_COMM_SEND ? sends_ : receives_)[call.peer];
+  } else if (call.kind != kSelfCopy) {
+    ledger.started.set(sequence + 1);
+  }
+  task.shown = task.signature = signature_of(call, fabric_.size(), sequence);
+  if (is_message(call.kind)) {
+    task.shown.kind = FD_COMM_SEND;
+    task.shown.peer = 0;
+  }
+  if (ledger.pending.get() == 0) ledger.note_call(task.signature);
+  ledger.pending.add(1);
+  if (request.engine != nullptr) {
+    ++background_tasks_;
+    ++all_background_tasks;
+  }
+  lanes_.add(task);
+  return task;
+}
+
+void Engine::refuse(const std::string& reason) {
+  const Lock lock(*this);
+  Published<uint64_t>& started = watch().ledger().started;
+  watch().refuse(started.get(), reason);
+  started.add(1);
+}
+
+bool Engine::advance() {
+  bool moved = false;
+  for (size_t i = 0; i < lanes_.active().size();) {
+    Task& task = *lanes_.active()[i];
+    const bool moved_before = std::exchange(task.moved, false);
+    bool done = false;
+    try {
+      if (!task.planned) {
+        const bool alone = watch().ledger().pending.get() == 1 && all_background_tasks == 0;
+        executor_.plan(task, alone);
+      }
+      done = executor_.advance(task);
+    } catch (...) {
+      blame(task);
+      fail_everything();
+      return true;
+    }
+    moved |= task.moved || done;
+    task.moved |= moved_before;
+    if (done) {
+      finish(task);
+    } else {
+      ++i;
+    }
+  }
+  return moved;
+}
+
+void Engine::finish(Task& task) {
+  fd_request& request = *task.request;
+  Ledger& ledger = watch().ledger();
+  if (request.outcome == FD_OK && task.call.kind != kSelfCopy) {
+    const uint64_t sequence = task.signature.sequence;
+    if (is_message(task.call.kind)) {
+      (task.call.kind == FD_COMM_SEND ? ledger.sent : ledger.received)[task.call.peer].set(
+          sequence);
+    } else {
+      ledger.finished.set(sequence + 1);
+    }
+  }
+  ledger.pending.add(-1);
+  lanes_.remove(task);
+  executor_.recycle(task);
+  idle_tasks_.push_back(&task);
+  if (request.engine != nullptr) {
+    --all_background_tasks;
+    ++tasks_ended_;
+    if (--background_tasks_ == 0) thread_wanted_ = false;
+  }
+  if (--request.unfinished > 0) return;
+  if (request.callback != nullptr) {
+    ++publishing_;
+    to_publish_.push_back(&request);
+    return;
+  }
+  request.publish();
+  if (caller_serving_.load(std::memory_order_relaxed)) follower_bell_.ring();
+}
+
+void Engine::blame(const Task& task) noexcept {
+  const Error error = executor_.explain(task, current_error());
+  if (error.status() == FD_ERR_PEER_LOST || error.status() == FD_ERR_BACKEND) {
+    watch().fail_unless_explained(error, task.signature);
+  } else {
+    watch().fail(error);
+  }
+}
+
+void Engine::fail_everything() {
+  for (const auto& link : fabric_.links) link->abort();
+  executor_.drain();
+  const Error cause = watch().cause();
+  while (!lanes_.active().empty()) {
+    Task& task = *lanes_.active().front();
+    if (fd_request& request = *task.request; request.outcome == FD_OK) {
+      request.outcome = cause.status();
+      request.message = cause.what();
+      if (task.label[0] != '\0') request.message += cat(" [in \"", task.label.data(), "\"]");
+    }
+    finish(task);
+  }
+}
+
+void Engine::wait_in_stream(fd_request& request, const fd_stream* stream) {
+  if (request.published()) return request.rethrow();
+  const fd_stream* given = device_stream(stream);
+  if (fabric_.stream_ordered && (given != nullptr || stream == nullptr)) {
+    const Lock lock(*this);
+    if (request.unfinished > 0 && request.enqueued != nullptr && !watch().broken()) {
+      return executor_.precede(*request.enqueued,
+                               given != nullptr ? *given : fabric_.device->default_stream);
+    }
+  }
+  wait(request, kNever);
+  request.rethrow();
+}
+
+void Engine::on_complete(fd_request& request, fd_completion_fn callback, void* user) {
+  const Lock lock(*this);
+  require(request.callback == nullptr, "the request has a callback already");
+  request.callback = callback;
+  request.user = user;
+  if (request.unfinished > 0) return note_background_work(true);
+  // It has ended, and is published again as the lock is released.
+  ++request.holders;
+  ++publishing_;
+  to_publish_.push_back(&request);
+}
+
+void Engine::abort(const std::string& reason) {
+  if (closed_) return;
+  watch().fail(Error(FD_ERR_ABORTED, cat(watch().name_of(fabric_.rank()), " aborted the group",
+                                         reason.empty() ? "" : ": ", reason)));
+}
+
+void* Engine::alloc(int64_t bytes) {
+  const Lock lock(*this);
+  watch().throw_if_broken();
+  return fabric_.routes[fabric_.rank()].link->alloc(bytes);
+}
+
+void Engine::dealloc(void* data) {
+  const Lock lock(*this);
+  fabric_.routes[fabric_.rank()].link->dealloc(data);
+}
+
+void Engine::close() {
+  enrol(false);
+  thread_stopping_ = true;
+  thread_bell_.ring();
+  if (thread_.joinable()) thread_.join();
+
+  watch().leave(fabric_.timeout_s);
+  watch().set_alert({});
+  const Lock lock(*this);
+  closed_ = true;
+  for (const auto& link : fabric_.links) link->close();
+  executor_.close(tasks_);
+  // Requests may keep the engine, but not its sockets and its device.
+  fabric_.watch.reset();
+  fabric_.device.reset();
+}
+
+}  // namespace fd

@@ -1,0 +1,64 @@
+// Runs tasks' steps, as far as they go without waiting. It owns the group's stream and scratch.
+#pragma once
+
+#include <span>
+
+#include "comm/fabric.hpp"
+#include "comm/task.hpp"
+
+namespace fd {
+
+class Executor {
+ public:
+  explicit Executor(const Fabric& fabric);
+
+  void plan(Task& task, bool may_block);
+
+  // Returns whether all steps are done. Sets task.moved if anything happened.
+  bool advance(Task& task) { return run_until(task, task.steps.size()); }
+
+  // In stream order: plans the tasks of one request, and enqueues all that can be.
+  void enqueue(std::span<Task* const> tasks);
+
+  // The task starts after the work that is on `stream` now.
+  void follow(Task& task, const fd_stream& stream);
+  // The stream's later work waits for a task that has been enqueued.
+  void precede(const Task& task, const fd_stream& stream) const;
+  // Whether the task is still behind this rank's own device work.
+  [[nodiscard]] bool behind_own_stream(Task& task);
+
+  // The error that a task's link or device has raised, in the user's terms.
+  [[nodiscard]] Error explain(const Task& task, const Error& error) const;
+
+  void recycle(Task& task);
+  // After the links are aborted: waits until the device no longer touches any task's memory.
+  void drain() noexcept;
+  void close(std::span<const std::unique_ptr<Task>> tasks) noexcept;
+
+ private:
+  bool run_until(Task& task, size_t end);
+
+  // Each returns whether the step is done.
+  static bool run(Task& task, const step::Post& step);
+  bool run(Task& task, const step::Await& step);
+  bool run(Task& task, const step::RunIfAgreed& step);
+  bool run(Task& task, const step::Copy& step);
+  bool run(Task& task, const step::Repack& step);
+  bool run(Task& task, const step::Fold& step);
+  bool run(Task& task, const step::Record& step);
+  bool run(Task& task, const step::AwaitEvent& step);
+  bool run(Task& task, const step::CompareGreetings& step);
+  bool run(Task& task, const step::CompareEnvelope& step);
+  bool run(Task& task, const step::CompareParts& step);
+  bool run(Task& task, const step::AwaitChecks& step);
+
+  void* event_of(Task& task, int event);
+  bool has_happened(Task& task, int event);
+
+  const Fabric& fabric_;
+  fd_device* device_;
+  void* stream_ = nullptr;
+  ScratchPool pool_;
+};
+
+}  // namespace fd

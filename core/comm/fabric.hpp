@@ -1,0 +1,49 @@
+// How a group's ranks are connected, and by which rules. It doesn't change once the group exists.
+#pragma once
+
+#include <memory>
+#include <vector>
+
+#include "comm/link.hpp"
+#include "compute/device.hpp"
+
+namespace fd {
+
+struct Route {
+  Link* link = nullptr;
+  int peer = 0;  // The other rank's number on that link.
+};
+
+// Ranks that make a collective together: the whole group, or one level of it.
+struct Team {
+  std::vector<int> ranks;  // Their ranks in the group.
+  int me = 0;              // This rank's place among them.
+  Link* link = nullptr;    // The link whose ranks are exactly these, if there is one.
+
+  [[nodiscard]] int size() const { return static_cast<int>(ranks.size()); }
+};
+
+struct Fabric {
+  std::shared_ptr<Watch> watch;
+  std::shared_ptr<fd_device> device;  // Null if the group computes on the host.
+  std::vector<std::unique_ptr<Link>> links;
+  std::vector<Route> routes;  // By rank.
+  std::vector<int> hosts;     // By rank.
+  Team everyone;
+  // With two levels: this host's ranks, and the first rank of each host.
+  bool two_levels = false;
+  Team neighbours;
+  std::vector<int> leaders;
+
+  double timeout_s = 0;
+  bool checking = true;
+  bool strict = false;
+  bool deterministic = false;
+  bool crowded = false;
+  bool stream_ordered = false;
+
+  [[nodiscard]] int rank() const { return everyone.me; }
+  [[nodiscard]] int size() const { return everyone.size(); }
+};
+
+}  // namespace fd

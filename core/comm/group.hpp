@@ -1,0 +1,102 @@
+// A group: its engine, its device, and the buffers that it has handed out.
+#pragma once
+
+#include <flexdist/group.h>
+
+#include <map>
+#include <memory>
+#include <mutex>
+#include <string>
+#include <vector>
+
+#include "base/cores.hpp"
+#include "comm/engine.hpp"
+
+namespace fd {
+
+// The device that a group shares with its splits. The CPU's is opened on first need, because a
+// program that only communicates shouldn't pay for loading a BLAS.
+class DeviceSlot {
+ public:
+  explicit DeviceSlot(std::shared_ptr<fd_device> device);
+  DeviceSlot(std::string plugin, int local_rank, int threads, Settings settings);
+
+  [[nodiscard]] const std::string& name() const { return name_; }
+  const std::shared_ptr<fd_device>& get();
+  // Null if its memory is the host's.
+  std::shared_ptr<fd_device> accelerator();
+
+ private:
+  std::string plugin_;
+  std::string name_;
+  int local_rank_ = 0;
+  int threads_ = 1;
+  Settings settings_;
+  std::mutex mutex_;
+  std::shared_ptr<fd_device> device_;
+};
+
+// What a group's connections are made from, and what its splits inherit.
+struct Roster {
+  Settings settings;
+  std::vector<std::string> hosts;  // By rank.
+  std::string address;             // As in fd_comm_setup.
+  bool crowded = false;
+  std::shared_ptr<DeviceSlot> device;
+};
+
+// Collective over the watch's members: chooses and creates the links.
+Fabric connect_fabric(const Roster& roster, const std::shared_ptr<Watch>& watch);
+
+// Numbers the hosts as they first appear.
+std::vector<int> number_hosts(const std::vector<std::string>& hosts);
+
+}  // namespace fd
+
+struct fd_group {
+ public:
+  // Collective: meets the others and connects. See fd_group_create.
+  static std::unique_ptr<fd_group> create(const fd_group_options& options);
+
+  // Collective over the watch's members.
+  fd_group(fd::Roster roster, const std::shared_ptr<fd::Watch>& watch);
+  fd_group(const fd_group&) = delete;
+  fd_group& operator=(const fd_group&) = delete;
+  ~fd_group();
+
+  [[nodiscard]] int rank() const { return rank_; }
+  [[nodiscard]] int size() const { return static_cast<int>(roster_.hosts.size()); }
+  [[nodiscard]] fd::Engine& engine() const { return *engine_; }
+  [[nodiscard]] fd_device& device() const { return *roster_.device->get(); }
+  [[nodiscard]] fd_config config() const;
+
+  std::unique_ptr<fd_group> split(int color, int key);
+  void* alloc(int64_t bytes);
+  void dealloc(void* data);
+  void close();
+
+ private:
+  enum class Source { kDevice, kLink, kHeap };
+
+  void collective(fd::Call call);
+  void release(void* data, Source source);
+
+  fd::Roster roster_;
+  int rank_;
+  std::shared_ptr<fd::Engine> engine_;
+  std::string comm_name_;
+  bool closed_ = false;
+  std::atomic<uint64_t> splits_{0};
+  std::mutex mutex_;
+  std::map<void*, Source> buffers_;
+};
+
+namespace fd {
+
+// The world for NULL. Null before init.
+fd_group* find_group(const fd_group* group);
+
+// The same, but throws before init and in a child of fork.
+fd_group& usable_group(const fd_group* group);
+
+}  // namespace fd

@@ -1,0 +1,101 @@
+#include "comm/link.hpp"
+
+#include "base/abi.hpp"
+
+namespace fd {
+
+fd_comm_table comm_table_of(const Plugin& plugin) {
+  const auto table = read_table(*static_cast<const fd_comm_table*>(plugin.entry.table));
+  if (table.create == nullptr || table.destroy == nullptr || table.post == nullptr ||
+      table.test == nullptr || table.abort == nullptr) {
+    fail(FD_ERR_PLUGIN, "the comm plugin ", plugin.path,
+         " lacks one of the required functions: create, destroy, post, test and abort");
+  }
+  if ((table.alloc == nullptr) != (table.dealloc == nullptr) ||
+      (table.batch_begin == nullptr) != (table.batch_end == nullptr)) {
+    fail(FD_ERR_PLUGIN, "the comm plugin ", plugin.path,
+         " has only half of a pair: alloc and dealloc, or batch_begin and batch_end");
+  }
+  return table;
+}
+
+Link::Link(const Plugin& plugin, fd_comm_setup setup, Watch& watch, std::string scope)
+    : name_(plugin.name),
+      table_(comm_table_of(plugin)),
+      watch_(watch),
+      scope_(std::move(scope)),
+      hosts_(setup.hosts, setup.hosts + setup.size) {
+  store_ = sized<fd_store>();
+  store_.user = this;
+  store_.set = [](void* user, const char* key, const void* value, size_t size) {
+    const auto& link = *static_cast<Link*>(user);
+    return guard(link.name_.c_str(), [&] {
+      link.watch_.set_value(link.scope_ + key, {static_cast<const char*>(value), size});
+    });
+  };
+  store_.get = [](void* user, const char* key, double timeout_s, void* buffer, size_t capacity,
+                  size_t* size) {
+    const auto& link = *static_cast<Link*>(user);
+    return guard(link.name_.c_str(), [&] {
+      const std::string value = link.watch_.get_value(link.scope_ + key, timeout_s);
+      *size = value.size();
+      if (value.size() <= capacity) value.copy(static_cast<char*>(buffer), capacity);
+    });
+  };
+  setup.hosts = hosts_.data();
+  setup.store = &store_;
+  check(table_.create(plugin.entry.context, &setup, &comm_, &flags_));
+  open_ = true;
+  if (table_.run != nullptr) watch.guard_blocking_calls();
+}
+
+int Link::supports(const fd_comm_op& op) const {
+  if (table_.supports == nullptr) return 0;
+  const int usable = FD_COMM_CAN_POST | (table_.run != nullptr ? FD_COMM_CAN_RUN : 0);
+  return table_.supports(comm_, &op) & usable;
+}
+
+void Link::open_batch() {
+  if (batch_open_ || table_.batch_begin == nullptr) return;
+  check(table_.batch_begin(comm_));
+  batch_open_ = true;
+}
+
+void Link::flush() {
+  if (std::exchange(batch_open_, false)) check(table_.batch_end(comm_));
+}
+
+void Link::wait(std::span<void* const> handles, double timeout_s) {
+  if (table_.interrupt == nullptr) timeout_s = std::min(timeout_s, 1e-3);
+  check(table_.wait(comm_, handles.data(), static_cast<int32_t>(handles.size()), timeout_s));
+}
+
+void Link::interrupt() {
+  const std::lock_guard lock(closing_);
+  if (open_ && table_.interrupt != nullptr) table_.interrupt(comm_);
+}
+
+void* Link::alloc(int64_t bytes) {
+  void* data = nullptr;
+  if (table_.alloc != nullptr) check(table_.alloc(comm_, bytes, &data));
+  return data;
+}
+
+void Link::abort() {
+  if (open_ && !std::exchange(aborted_, true)) table_.abort(comm_);
+}
+
+void Link::close() {
+  {
+    const std::lock_guard lock(closing_);
+    if (!open_) return;
+  }
+  if (watch_.broken()) abort();
+  {
+    const std::lock_guard lock(closing_);
+    open_ = false;
+  }
+  table_.destroy(comm_);
+}
+
+}  // namespace fd

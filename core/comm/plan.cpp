@@ -1,0 +1,49 @@
+#include "comm/plan.hpp"
+
+namespace fd {
+
+void Plan::send(int to, const char* in, int64_t bytes, Channel channel, bool signed_) {
+  post_message({.kind = FD_COMM_SEND, .count = bytes, .in = in}, to, channel, signed_);
+}
+
+void Plan::recv(int from, char* out, int64_t bytes, Channel channel, bool signed_) {
+  post_message({.kind = FD_COMM_RECV, .count = bytes, .out = out}, from, channel, signed_);
+}
+
+void Plan::post_message(fd_comm_op op, int rank, Channel channel, bool signed_) {
+  if (op.count == 0 && !signed_) return;
+  const Route& route = fabric.routes[rank];
+  op.struct_size = sizeof op;
+  op.channel = channel;
+  op.peer = route.peer;
+  op.dtype = FD_U8;
+  op.scale = 1;
+  op.stream = stream_;
+  if (signed_) sign(op);
+  add(step::Post{route.link, op});
+}
+
+fd_comm_op Plan::native(const Exchange& exchange) const {
+  fd_comm_op op{.struct_size = sizeof(fd_comm_op),
+                .kind = exchange.kind,
+                .peer = exchange.peer,
+                .dtype = task.call.dtype,
+                .op = exchange.op,
+                .count = exchange.bytes / width(),
+                .in = exchange.in,
+                .out = exchange.out,
+                .scale = exchange.scale,
+                .stream = stream_};
+  if (exchange.kind == FD_COMM_BROADCAST || exchange.kind == FD_COMM_REDUCE) {
+    op.in = op.out = exchange.out != nullptr ? exchange.out : const_cast<char*>(exchange.in);
+  }
+  return op;
+}
+
+void Plan::sign(fd_comm_op& op) const {
+  op.signature = &task.shown;
+  op.other_rank = &task.other_rank;
+  op.other_signature = &task.other_signature;
+}
+
+}  // namespace fd

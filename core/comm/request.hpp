@@ -1,0 +1,42 @@
+// How one call, or one batch, has ended. A blocking call keeps its request on the stack.
+#pragma once
+
+#include <flexdist/request.h>
+
+#include <atomic>
+#include <memory>
+#include <string>
+
+namespace fd {
+class Engine;
+struct Task;
+}  // namespace fd
+
+struct fd_request {
+  // From a pool, held by its engine and perhaps by the user.
+  static fd_request* acquire(std::shared_ptr<fd::Engine> engine, int holders);
+  void release();
+
+  // Runs the callback, and then lets waiters go. The engine's lock must not be held if there is
+  // one.
+  void publish();
+
+  [[nodiscard]] bool published() const {
+    return status.load(std::memory_order_acquire) != FD_PENDING;
+  }
+  // For a published request: throws its error, if any.
+  void rethrow() const;
+
+  std::atomic<fd_status> status{FD_PENDING};
+  std::shared_ptr<fd::Engine> engine;  // Empty for a blocking call.
+  std::atomic<int> holders{0};
+
+  // The engine's lock guards the rest.
+  int unfinished = 0;  // Tasks.
+  fd_status outcome = FD_OK;
+  std::string message;
+  fd_completion_fn callback = nullptr;
+  void* user = nullptr;
+  // In stream order: the last task, if its event stands for the whole result.
+  const fd::Task* enqueued = nullptr;
+};

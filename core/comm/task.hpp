@@ -1,0 +1,69 @@
+// One call on its way. Tasks are used again, with the capacity of their lists.
+#pragma once
+
+#include <array>
+#include <vector>
+
+#include "comm/call.hpp"
+#include "comm/scratch.hpp"
+#include "comm/steps.hpp"
+
+namespace fd {
+
+// A call that owns copies of its descriptors.
+struct KeptCall {
+  KeptCall() = default;
+  KeptCall(const KeptCall&) = delete;
+  KeptCall& operator=(const KeptCall&) = delete;
+
+  void keep(const Call& given, const fd_call& options, int size);
+
+  Call call;
+  double timeout_s = 0;  // 0 for the group's.
+  std::array<char, 64> label{};
+
+ private:
+  fd_tensor in_{};
+  fd_tensor out_{};
+  std::vector<int64_t> in_counts_;
+  std::vector<int64_t> out_counts_;
+};
+
+struct Transfer {
+  Link* link;
+  void* handle;
+  size_t step;
+};
+
+struct Task : KeptCall {
+  fd_request* request = nullptr;
+  Task* next_in_lane = nullptr;
+  Signature signature;
+  Signature shown;              // What peers compare: a message shows as a send, without its peer.
+  bool follows_stream = false;  // kReadyEvent has been recorded.
+
+  // The plan.
+  bool planned = false;
+  std::vector<Step> steps;
+  std::vector<const void*> sources;  // Of the folds.
+  std::vector<int64_t> in_offsets;   // Of unequal parts, with the total at the end.
+  std::vector<int64_t> out_offsets;
+  Scratch scratch;
+  // In stream order: where the steps that communicate begin, whether they are a single post, and
+  // where the steps begin that can't be enqueued.
+  size_t body = 0;
+  bool single_post = false;
+  size_t tail = 0;
+
+  // How far it has come.
+  size_t next_step = 0;
+  std::vector<Transfer> transfers;
+  bool all_may_block = false;
+  bool moved = false;  // Since the wait loop last looked.
+  double stalled_since = 0;
+  int32_t other_rank = 0;  // Where a plugin reports a mismatch.
+  Signature other_signature;
+  std::array<void*, kTaskEvents> events{};
+};
+
+}  // namespace fd

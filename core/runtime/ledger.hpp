@@ -1,0 +1,49 @@
+// What a rank has done in a group. Its calls write it, and the monitor's thread reads it without
+// their lock, so that it can answer for a rank that is stuck.
+#pragma once
+
+#include <array>
+#include <atomic>
+#include <bit>
+#include <vector>
+
+#include "runtime/signature.hpp"
+
+namespace fd {
+
+// One thread writes at a time, so no update needs a locked instruction.
+template <class T>
+class Published {
+ public:
+  [[nodiscard]] T get() const { return value_.load(std::memory_order_acquire); }
+  void set(T value) { value_.store(value, std::memory_order_release); }
+  void add(T amount) { set(get() + amount); }
+
+ private:
+  std::atomic<T> value_{};
+};
+
+struct Ledger {
+  explicit Ledger(int size) : sent(size), received(size) { note_call({}); }
+
+  // A reader may see a mix of two calls, which can only garble a diagnosis of a rank that is busy.
+  void note_call(const Signature& call) {
+    const auto words = std::bit_cast<std::array<uint64_t, 4>>(call);
+    for (size_t i = 0; i < words.size(); ++i) call_words[i].set(words[i]);
+  }
+  [[nodiscard]] Signature noted_call() const {
+    return std::bit_cast<Signature>(std::array{call_words[0].get(), call_words[1].get(),
+                                               call_words[2].get(), call_words[3].get()});
+  }
+
+  Published<uint64_t> started;            // Collectives that were posted or refused.
+  Published<uint64_t> finished;           // One more than the number of the last that ended well.
+  std::vector<Published<uint64_t>> sent;  // Messages that ended well, by peer.
+  std::vector<Published<uint64_t>> received;
+  Published<int> pending;  // Calls that have not ended.
+  // While the rank is inside a call that nothing can interrupt: when that call is overdue.
+  Published<double> blocked_until;
+  std::array<Published<uint64_t>, 4> call_words;  // The call that it waits in, or else its last.
+};
+
+}  // namespace fd

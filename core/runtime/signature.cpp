@@ -1,0 +1,65 @@
+#include "runtime/signature.hpp"
+
+#include <bit>
+
+#include "base/text.hpp"
+
+namespace fd {
+namespace {
+
+std::string elements_text(const Signature& call) {
+  return cat(call.count, " ", fd_dtype_name(call.dtype));
+}
+
+}  // namespace
+
+const char* call_name(fd_comm_kind kind) {
+  static constexpr const char* kNames[] = {
+      "send",       "recv",           "barrier",        "all_reduce", "broadcast",
+      "reduce",     "all_gather",     "reduce_scatter", "gather",     "scatter",
+      "all_to_all", "send to itself", "group_split",    "group_alloc"};
+  return kind >= 0 && kind < kNoCall ? kNames[kind] : "no call";
+}
+
+std::string describe(const Signature& call) {
+  const fd_comm_kind kind = call.kind;
+  if (kind >= kNoCall || kind == kSelfCopy) return call_name(kind);
+  std::string text = cat(call_name(kind), call.uneven != 0 ? "_v" : "", " #", call.sequence);
+  if (kind == FD_COMM_BARRIER || kind == kGroupSplit) return text;
+  if (kind == kGroupAlloc) return cat(text, " (", call.count, " bytes)");
+  if (is_message(kind)) {
+    return cat(text, kind == FD_COMM_SEND ? " to" : " from", " rank ", call.peer, " (",
+               elements_text(call), ")");
+  }
+  if (call.uneven != 0) {
+    text += kind == FD_COMM_ALL_TO_ALL ? cat(" (", fd_dtype_name(call.dtype))
+                                       : cat(" (", elements_text(call), " in all");
+  } else {
+    text += cat(" (", elements_text(call), kind >= FD_COMM_ALL_GATHER ? " a rank" : "");
+  }
+  if (is_reduction(kind)) text += cat(", ", fd_op_name(call.op));
+  if (const auto scale = std::bit_cast<double>(call.digest); call.uneven == 0 && scale != 1) {
+    text += cat(", scale ", scale);
+  }
+  if (has_root(kind)) text += cat(", root ", call.peer);
+  return text + ")";
+}
+
+std::string describe_mismatch(const std::string& first_rank, const Signature& first,
+                              const std::string& second_rank, const Signature& second) {
+  if (is_message(first.kind)) {
+    return cat("a message differs in size or type: ", first_rank, " sent ", elements_text(first),
+               ", but ", second_rank, " asked for ", elements_text(second));
+  }
+  const std::string one = describe(first);
+  const std::string other = describe(second);
+  const char* hint = "All ranks must make the same collectives in the same order";
+  if (one == other) hint = "They differ in their counts or their scale";
+  if (first.sequence != second.sequence) {
+    hint = "Their numbers differ because an earlier call was refused on only some ranks";
+  }
+  return cat("the ranks' calls differ: ", first_rank, " called ", one, ", but ", second_rank,
+             " called ", other, ". ", hint);
+}
+
+}  // namespace fd

@@ -1,0 +1,56 @@
+// What ranks compare about a call, and how a call is named in messages.
+#pragma once
+
+#include <flexdist/comm_plugin.h>
+
+#include <string>
+
+namespace fd {
+
+// Calls that plugins never see, numbered after fd_comm_kind.
+enum : fd_comm_kind {
+  kSelfCopy = FD_COMM_ALL_TO_ALL + 1,  // A send to oneself, paired with its receive.
+  kGroupSplit,
+  kGroupAlloc,
+  kNoCall,
+};
+
+constexpr bool is_message(fd_comm_kind kind) {
+  return kind == FD_COMM_SEND || kind == FD_COMM_RECV;
+}
+
+constexpr bool is_reduction(fd_comm_kind kind) {
+  return kind == FD_COMM_ALL_REDUCE || kind == FD_COMM_REDUCE || kind == FD_COMM_REDUCE_SCATTER;
+}
+
+constexpr bool has_root(fd_comm_kind kind) {
+  return kind == FD_COMM_BROADCAST || kind == FD_COMM_REDUCE || kind == FD_COMM_GATHER ||
+         kind == FD_COMM_SCATTER;
+}
+
+struct Signature {
+  // Among the group's collectives, or among the messages from one rank to another.
+  uint64_t sequence = 0;
+  int64_t count = 0;
+  uint64_t digest = 0;  // The scale's bits, mixed with any unequal counts.
+  int32_t peer = 0;     // Or the root.
+  uint8_t kind = kNoCall;
+  uint8_t dtype = 0;
+  uint8_t op = 0;
+  uint8_t uneven = 0;
+
+  bool operator==(const Signature&) const = default;
+};
+static_assert(sizeof(Signature) == FD_SIGNATURE_BYTES);
+
+const char* call_name(fd_comm_kind kind);
+
+// "all_reduce #3 (4 f32, sum)".
+std::string describe(const Signature& call);
+
+// Why two ranks' calls don't go together. For a message, both are in the form of the send, and
+// `first` is the sender's.
+std::string describe_mismatch(const std::string& first_rank, const Signature& first,
+                              const std::string& second_rank, const Signature& second);
+
+}  // namespace fd

@@ -1,0 +1,248 @@
+#include "comm-shm/collective.hpp"
+
+#include "common/plugin.hpp"
+
+namespace fd::shm {
+namespace {
+
+// What a round carries. It should stay in the second-level cache, unless ranks share cores: then
+// each round costs a context switch, and fewer are better.
+constexpr int64_t kRoundBytes = 128 << 10;
+// Below these, one round of more work beats two rounds of less.
+constexpr int64_t kLeastDirectBytes = 8 << 10;
+constexpr int64_t kLeastSlicedBytes = 32 << 10;
+// A result is copied to the peers while it is still in the first-level cache.
+constexpr int64_t kDirectBlockBytes = 16 << 10;
+
+void copy_bytes(void* out, const void* in, int64_t bytes) {
+  if (out != in && bytes > 0) std::memcpy(out, in, bytes);
+}
+
+}  // namespace
+
+Collective::Collective(const Segment& segment, const Buffers& buffers)
+    : segment_(segment),
+      buffers_(buffers),
+      rank_(segment.rank()),
+      size_(segment.size()),
+      round_bytes_(segment.crowded() ? segment.slot_capacity()
+                                     : std::max(kRoundBytes, size_ * int64_t{4096})),
+      inputs_(size_),
+      peers_(size_) {}
+
+bool Collective::gets_result(int rank) const {
+  if (op_.kind == FD_COMM_BROADCAST) return rank != op_.peer;
+  return (op_.kind != FD_COMM_REDUCE && op_.kind != FD_COMM_GATHER) || rank == op_.peer;
+}
+
+bool Collective::gives_input(int rank) const {
+  return (op_.kind != FD_COMM_BROADCAST && op_.kind != FD_COMM_SCATTER) || rank == op_.peer;
+}
+
+int64_t Collective::chunk_bytes(int64_t round) const {
+  return round < 0 ? 0 : std::clamp<int64_t>(bytes_ - round * chunk_, 0, chunk_);
+}
+
+Collective::Slice Collective::slice_of(int rank, int64_t bytes) const {
+  const int64_t each = round_up((bytes + size_ - 1) / size_, 64);
+  const int64_t start = std::min(rank * each, bytes);
+  return {start, std::min(each, bytes - start)};
+}
+
+void Collective::start(const fd_comm_op& op) {
+  op_ = op;
+  in_ = static_cast<const char*>(op.in);
+  out_ = static_cast<char*>(op.out);
+  bytes_ = op.count * plugin::size_of(op.dtype);
+  const fd_comm_kind kind = op.kind;
+  reduces_ = kind == FD_COMM_ALL_REDUCE || kind == FD_COMM_REDUCE || kind == FD_COMM_REDUCE_SCATTER;
+  const bool cut =
+      kind == FD_COMM_REDUCE_SCATTER || kind == FD_COMM_SCATTER || kind == FD_COMM_ALL_TO_ALL;
+  parts_ = cut ? size_ : 1;
+  compared_ = false;
+  round_ = 0;
+  // Only where every rank gives input: one that gives none couldn't tell which way to start in.
+  if (bytes_ * parts_ >= kLeastDirectBytes && kind != FD_COMM_BROADCAST &&
+      kind != FD_COMM_SCATTER) {
+    exposed_ = buffers_.locate(in_, bytes_ * parts_);
+  }
+  if (exposed_) {
+    way_ = kind == FD_COMM_ALL_REDUCE && in_ == out_ ? Way::kDirectInPlace : Way::kDirect;
+    rounds_ = 2;
+  }
+  // Out of place, everyone would read all of everyone's input.
+  if (!exposed_ || (kind == FD_COMM_ALL_REDUCE && way_ == Way::kDirect)) choose_staged_way();
+  publish();
+}
+
+void Collective::choose_staged_way() {
+  exposed_.reset();
+  round_ = 0;
+  const bool sliced =
+      size_ > 2 && reduces_ && parts_ == 1 && bytes_ * (size_ - 2) >= kLeastSlicedBytes;
+  way_ = sliced ? Way::kSliced : Way::kWhole;
+  if (!sliced && bytes_ * parts_ <= round_bytes_) {
+    chunk_ = bytes_;
+    rounds_ = 1;
+    return;
+  }
+  chunk_ = round_bytes_ / (sliced ? size_ : parts_) / 64 * 64 * (sliced ? size_ : 1);
+  rounds_ = (bytes_ + chunk_ - 1) / chunk_ + (sliced ? 1 : 0);
+}
+
+void Collective::publish() {
+  Head& slot = segment_.slot(rank_, ++turn_);
+  if (way_ == Way::kWhole) {
+    publish_whole(slot);
+  } else if (way_ == Way::kSliced) {
+    publish_sliced(slot);
+  } else {
+    std::memcpy(slot.payload(0), &*exposed_, sizeof(Location));
+  }
+  if (!compared_) slot.sign(op_);
+  slot.note = static_cast<uint32_t>(way_);
+  slot.turn.store(turn_, std::memory_order_release);
+  segment_.wake_all();
+  arrived_ = 0;
+}
+
+bool Collective::ready() const {
+  for (int r = arrived_; r < size_; ++r) {
+    if (r != rank_ && !segment_.slot(r, turn_).shows(turn_)) return false;
+  }
+  return true;
+}
+
+fd_comm_progress Collective::advance() {
+  for (fd_comm_progress progress = FD_COMM_STALLED;; progress = FD_COMM_ADVANCED) {
+    for (; arrived_ < size_; ++arrived_) {
+      if (arrived_ != rank_ && !segment_.slot(arrived_, turn_).shows(turn_)) return progress;
+    }
+    if (consume()) {
+      exposed_.reset();
+      return FD_COMM_DONE;
+    }
+    publish();
+  }
+}
+
+bool Collective::consume() {
+  if (!std::exchange(compared_, true) && !agree_on_way()) {
+    choose_staged_way();
+    return false;
+  }
+  if (way_ == Way::kWhole) {
+    consume_whole();
+  } else if (way_ == Way::kSliced) {
+    consume_sliced();
+  } else if (round_ == 0) {
+    work_directly();
+  }
+  return ++round_ == rounds_;
+}
+
+// If only some ranks' inputs are shared, all start again, staged.
+bool Collective::agree_on_way() {
+  bool agreed = true;
+  for (int r = 0; r < size_; ++r) {
+    if (r == rank_) continue;
+    Head& slot = segment_.slot(r, turn_);
+    slot.compare(op_, r);
+    agreed &= slot.note == static_cast<uint32_t>(way_);
+  }
+  if (!agreed || !exposed_) return agreed;
+  // Ranks that name one buffer all have it mapped. With several, one may have freed another's.
+  for (int r = 0; r < size_; ++r) {
+    Location location;
+    std::memcpy(&location, segment_.slot(r, turn_).payload(0), sizeof location);
+    if (location.buffer != exposed_->buffer) return false;
+    peers_[r] = buffers_.address(r, location);
+  }
+  return true;
+}
+
+void Collective::fold(char* out, int64_t bytes) const {
+  plugin::services->reduce(inputs_.data(), size_, out, bytes / plugin::size_of(op_.dtype),
+                           op_.dtype, op_.op, op_.scale);
+}
+
+void Collective::deliver(int64_t at, int64_t bytes) const {
+  if (reduces_) return fold(out_ + at, bytes);
+  if (op_.kind == FD_COMM_BROADCAST || op_.kind == FD_COMM_SCATTER) {
+    return copy_bytes(out_ + at, inputs_[op_.peer], bytes);
+  }
+  for (int r = 0; r < size_; ++r) copy_bytes(out_ + r * bytes_ + at, inputs_[r], bytes);
+}
+
+void Collective::publish_whole(Head& slot) const {
+  const int64_t bytes = chunk_bytes(round_);
+  const bool unread =
+      (op_.kind == FD_COMM_REDUCE || op_.kind == FD_COMM_GATHER) && rank_ == op_.peer;
+  if (bytes == 0 || !gives_input(rank_) || unread) return;
+  char* payload = slot.payload(bytes * parts_);
+  for (int part = 0; part < parts_; ++part) {
+    if (parts_ > 1 && part == rank_) continue;
+    std::memcpy(payload + part * bytes, in_ + part * bytes_ + round_ * chunk_, bytes);
+  }
+}
+
+void Collective::consume_whole() {
+  const int64_t bytes = chunk_bytes(round_);
+  if (bytes == 0 || !gets_result(rank_)) return;
+  const int64_t at = round_ * chunk_;
+  const int part = parts_ > 1 ? rank_ : 0;
+  for (int r = 0; r < size_; ++r) {
+    inputs_[r] = segment_.slot(r, turn_).payload(bytes * parts_) + part * bytes;
+  }
+  if (gives_input(rank_)) inputs_[rank_] = in_ + part * bytes_ + at;
+  deliver(at, bytes);
+}
+
+// A slot has a place for each rank. The others' places carry their slices of this round's chunk,
+// and the owner's carries its result for the chunk before.
+void Collective::publish_sliced(Head& slot) {
+  const int64_t place = chunk_ / size_;
+  const int64_t bytes = chunk_bytes(round_);
+  for (int r = 0; r < size_ && bytes > 0; ++r) {
+    const Slice slice = slice_of(r, bytes);
+    if (r == rank_) continue;
+    copy_bytes(slot.payload(chunk_) + r * place, in_ + round_ * chunk_ + slice.start, slice.bytes);
+  }
+}
+
+void Collective::consume_sliced() {
+  const int64_t place = chunk_ / size_;
+  const auto place_in = [&](int owner, uint32_t turn, int rank) {
+    return segment_.slot(owner, turn).payload(chunk_) + rank * place;
+  };
+  for (int r = 0; r < size_ && round_ > 0 && gets_result(rank_); ++r) {
+    const Slice slice = slice_of(r, chunk_bytes(round_ - 1));
+    if (r == rank_) continue;
+    copy_bytes(out_ + (round_ - 1) * chunk_ + slice.start, place_in(r, turn_, r), slice.bytes);
+  }
+  const Slice mine = slice_of(rank_, chunk_bytes(round_));
+  if (mine.bytes == 0) return;
+  const int64_t at = round_ * chunk_ + mine.start;
+  for (int r = 0; r < size_; ++r) inputs_[r] = r == rank_ ? in_ + at : place_in(r, turn_, rank_);
+  // Everyone has raised this round's flag, and so has finished with the slot of the next.
+  char* result = place_in(rank_, turn_ + 1, rank_);
+  fold(result, mine.bytes);
+  if (gets_result(rank_)) std::memcpy(out_ + at, result, mine.bytes);
+}
+
+void Collective::work_directly() {
+  if (way_ == Way::kDirect) {
+    for (int r = 0; r < size_; ++r) inputs_[r] = peers_[r] + (parts_ > 1 ? rank_ * bytes_ : 0);
+    if (gets_result(rank_)) deliver(0, bytes_);
+    return;
+  }
+  const Slice mine = slice_of(rank_, bytes_);
+  for (int64_t at = mine.start; at < mine.start + mine.bytes; at += kDirectBlockBytes) {
+    const int64_t bytes = std::min(kDirectBlockBytes, mine.start + mine.bytes - at);
+    for (int r = 0; r < size_; ++r) inputs_[r] = peers_[r] + at;
+    fold(out_ + at, bytes);
+    for (int r = 0; r < size_; ++r) copy_bytes(peers_[r] + at, out_ + at, bytes);
+  }
+}
+
+}  // namespace fd::shm

@@ -1,0 +1,87 @@
+// Collectives proceed in rounds. In a round every rank fills its slot, raises the slot's flag,
+// waits for all the others' flags, and reads their slots. A rank raises its next flag only after it
+// has read, so two slots a rank are enough. Signatures are compared in the first round.
+//
+//   whole    Each round carries a chunk of the input, and each rank takes what it needs. For small
+//            calls, and for everything but a reduction among more than two ranks.
+//   sliced   Each rank folds its slice of a chunk and publishes the result in the next round,
+//   beside
+//            the next chunk. It reads twice the data, however many ranks there are.
+//   direct   If all inputs lie in shared buffers, ranks work on each other's memory. One round says
+//            where it lies, and one says that the work is done.
+#pragma once
+
+#include <optional>
+#include <vector>
+
+#include "comm-shm/buffers.hpp"
+#include "comm-shm/operation.hpp"
+#include "comm-shm/segment.hpp"
+
+namespace fd::shm {
+
+class Collective final : public Operation {
+ public:
+  Collective(const Segment& segment, const Buffers& buffers);
+
+  void start(const fd_comm_op& op);
+  fd_comm_progress advance() override;
+  [[nodiscard]] bool ready() const override;
+
+  // This rank's buffer, while the others may be working on it.
+  [[nodiscard]] const std::optional<Location>& exposed() const { return exposed_; }
+
+ private:
+  enum class Way : uint32_t { kWhole, kSliced, kDirect, kDirectInPlace };
+
+  // The stretch of a buffer that one rank folds.
+  struct Slice {
+    int64_t start;
+    int64_t bytes;
+  };
+
+  void choose_staged_way();
+  void publish();
+  bool consume();  // Returns whether that was the last round.
+  bool agree_on_way();
+
+  void publish_whole(Head& slot) const;
+  void consume_whole();
+  void publish_sliced(Head& slot);
+  void consume_sliced();
+  void work_directly();
+
+  // Makes the output's stretch from `at`, given where each rank's input for this rank is.
+  void deliver(int64_t at, int64_t bytes) const;
+  void fold(char* out, int64_t bytes) const;
+
+  [[nodiscard]] int64_t chunk_bytes(int64_t round) const;
+  [[nodiscard]] Slice slice_of(int rank, int64_t bytes) const;
+  [[nodiscard]] bool gets_result(int rank) const;
+  [[nodiscard]] bool gives_input(int rank) const;
+
+  const Segment& segment_;
+  const Buffers& buffers_;
+  const int rank_;
+  const int size_;
+  const int64_t round_bytes_;
+  uint32_t turn_ = 0;
+
+  fd_comm_op op_{};
+  const char* in_ = nullptr;
+  char* out_ = nullptr;
+  int64_t bytes_ = 0;  // Of one part.
+  int parts_ = 1;      // Of the input.
+  bool reduces_ = false;
+  Way way_ = Way::kWhole;
+  std::optional<Location> exposed_;
+  int64_t chunk_ = 0;
+  int64_t round_ = 0;
+  int64_t rounds_ = 0;
+  bool compared_ = false;
+  int arrived_ = 0;  // The ranks before this one have raised their flags.
+  std::vector<const void*> inputs_;
+  std::vector<char*> peers_;
+};
+
+}  // namespace fd::shm

@@ -1,0 +1,173 @@
+#include "comm-shm/memory.hpp"
+
+#include <poll.h>
+#include <sys/mman.h>
+#include <sys/socket.h>
+#include <sys/sysinfo.h>
+#include <sys/un.h>
+#include <unistd.h>
+
+#include <cerrno>
+#include <chrono>
+#include <cstring>
+#include <system_error>
+
+#include "common/store.hpp"
+
+namespace fd::shm {
+namespace {
+
+using plugin::Error;
+
+[[noreturn]] void fail_system(const std::string& what) {
+  const int code = errno;
+  throw Error(code == ENOMEM ? FD_ERR_OUT_OF_MEMORY : FD_ERR_SYSTEM,
+              what + ": " + std::generic_category().message(code));
+}
+
+struct File {
+  File(int opened, const char* what) : number(opened) {
+    if (number < 0) fail_system(what);
+  }
+  File(const File&) = delete;
+  File& operator=(const File&) = delete;
+  ~File() { close(number); }
+  int number;
+};
+
+// One byte, with room for a descriptor and the sender's credentials.
+struct Parcel {
+  Parcel() {
+    header.msg_iov = &data;
+    header.msg_iovlen = 1;
+    header.msg_control = control;
+    header.msg_controllen = sizeof control;
+  }
+  Parcel(const Parcel&) = delete;
+  Parcel& operator=(const Parcel&) = delete;
+
+  char byte = 0;
+  iovec data{&byte, 1};
+  alignas(cmsghdr) char control[CMSG_SPACE(sizeof(int)) + CMSG_SPACE(sizeof(ucred))]{};
+  msghdr header{};
+};
+
+// The descriptor in a waiting parcel from this user, or -1. Anyone may write to the socket.
+int open_parcel(int socket) {
+  Parcel parcel;
+  if (recvmsg(socket, &parcel.header, MSG_DONTWAIT | MSG_CMSG_CLOEXEC) < 0) return -1;
+  int descriptors[2] = {-1, -1};  // The padding has room for a second.
+  ucred sender{0, static_cast<uid_t>(-1), 0};
+  for (cmsghdr* item = CMSG_FIRSTHDR(&parcel.header); item != nullptr;
+       item = CMSG_NXTHDR(&parcel.header, item)) {
+    const size_t size = std::min(item->cmsg_len - CMSG_LEN(0), sizeof descriptors);
+    if (item->cmsg_type == SCM_RIGHTS) std::memcpy(descriptors, CMSG_DATA(item), size);
+    if (item->cmsg_type == SCM_CREDENTIALS) std::memcpy(&sender, CMSG_DATA(item), sizeof sender);
+  }
+  if (sender.uid == getuid() && descriptors[1] < 0) return descriptors[0];
+  for (const int descriptor : descriptors) {
+    if (descriptor >= 0) close(descriptor);
+  }
+  return -1;
+}
+
+}  // namespace
+
+int64_t page_size() { return sysconf(_SC_PAGESIZE); }
+
+Mapping::Mapping(int descriptor, int64_t bytes) : bytes_(bytes) {
+  void* data = mmap(nullptr, bytes, PROT_READ | PROT_WRITE, MAP_SHARED, descriptor, 0);
+  if (data == MAP_FAILED) fail_system("can't map " + std::to_string(bytes) + " shared bytes");
+  data_ = static_cast<char*>(data);
+}
+
+Mapping::~Mapping() {
+  if (data_ != nullptr) munmap(data_, bytes_);
+}
+
+void Mapping::commit(int64_t offset, int64_t bytes) const {
+  constexpr int kPopulateWrite = 23;  // MADV_POPULATE_WRITE. Before Linux 5.14, first use does it.
+  struct sysinfo memory {};
+  sysinfo(&memory);
+  // Shared memory is never refused, so asking for too much would end in the OOM killer.
+  const bool hopeless =
+      static_cast<uint64_t>(bytes) / memory.mem_unit > memory.totalram + memory.totalswap;
+  if (hopeless || (madvise(data_ + offset, bytes, kPopulateWrite) != 0 && errno != EINVAL)) {
+    throw Error(FD_ERR_OUT_OF_MEMORY,
+                "there is no room for " + std::to_string(bytes) + " shared bytes");
+  }
+}
+
+void Mapping::discard(int64_t offset, int64_t bytes) const {
+  madvise(data_ + offset, bytes, MADV_REMOVE);
+}
+
+void Mapping::make_private(int64_t offset, int64_t bytes) const noexcept {
+  void* copy = mmap(nullptr, bytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+  if (copy == MAP_FAILED) return;
+  std::memcpy(copy, data_ + offset, bytes);
+  mremap(copy, bytes, bytes, MREMAP_MAYMOVE | MREMAP_FIXED, data_ + offset);
+}
+
+Mapping MemoryExchange::share(int64_t bytes) {
+  ++shared_;
+  return rank_ == 0 ? hand_out(bytes) : take(bytes);
+}
+
+std::string MemoryExchange::key_of(int rank) const {
+  return "socket " + std::to_string(shared_) + " of rank " + std::to_string(rank);
+}
+
+Mapping MemoryExchange::hand_out(int64_t bytes) {
+  const File memory(memfd_create("flexdist", MFD_CLOEXEC), "memfd_create");
+  if (ftruncate(memory.number, bytes) != 0) fail_system("can't size shared memory");
+  for (int rank = 1; rank < size_; ++rank) {
+    const std::string name = plugin::store_get(store_, key_of(rank), timeout_s_);
+    sockaddr_un address{};
+    std::memcpy(&address, name.data(), std::min(name.size(), sizeof address));
+    Parcel parcel;
+    parcel.header.msg_name = &address;
+    parcel.header.msg_namelen = static_cast<socklen_t>(name.size());
+    parcel.header.msg_controllen = CMSG_SPACE(sizeof(int));
+    cmsghdr* item = CMSG_FIRSTHDR(&parcel.header);
+    item->cmsg_len = CMSG_LEN(sizeof(int));
+    item->cmsg_level = SOL_SOCKET;
+    item->cmsg_type = SCM_RIGHTS;
+    std::memcpy(CMSG_DATA(item), &memory.number, sizeof(int));
+    // A socket each, since parcels that have not been read count against their sender's buffer.
+    const File sender(socket(AF_UNIX, SOCK_DGRAM | SOCK_CLOEXEC, 0), "socket");
+    if (sendmsg(sender.number, &parcel.header, MSG_DONTWAIT | MSG_NOSIGNAL) < 0) {
+      if (errno != ECONNREFUSED)
+        fail_system("can't pass shared memory to rank " + std::to_string(rank));
+      throw Error(FD_ERR_PEER_LOST, "rank " + std::to_string(rank) + " is gone");
+    }
+  }
+  return {memory.number, bytes};
+}
+
+Mapping MemoryExchange::take(int64_t bytes) {
+  const File inbox(socket(AF_UNIX, SOCK_DGRAM | SOCK_CLOEXEC, 0), "socket");
+  const int on = 1;
+  sockaddr_un address{AF_UNIX, {}};
+  auto* generic = reinterpret_cast<sockaddr*>(&address);
+  socklen_t length = sizeof address;
+  // Binding without a name picks a free one in the abstract namespace.
+  if (setsockopt(inbox.number, SOL_SOCKET, SO_PASSCRED, &on, sizeof on) != 0 ||
+      bind(inbox.number, generic, sizeof address.sun_family) != 0 ||
+      getsockname(inbox.number, generic, &length) != 0) {
+    fail_system("can't open a socket for shared memory");
+  }
+  plugin::store_set(store_, key_of(rank_), {reinterpret_cast<const char*>(&address), length});
+  const auto start = std::chrono::steady_clock::now();
+  while (std::chrono::steady_clock::now() - start < std::chrono::duration<double>(timeout_s_)) {
+    pollfd arrival{inbox.number, POLLIN, 0};
+    poll(&arrival, 1, 50);
+    if (const int descriptor = open_parcel(inbox.number); descriptor >= 0) {
+      return {File(descriptor, "").number, bytes};
+    }
+    plugin::store_get(store_, key_of(rank_), timeout_s_);  // Throws if the group has broken.
+  }
+  throw Error(FD_ERR_TIMEOUT, "rank 0 did not pass its shared memory in time");
+}
+
+}  // namespace fd::shm

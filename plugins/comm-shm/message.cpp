@@ -1,0 +1,84 @@
+#include "comm-shm/message.hpp"
+
+#include <algorithm>
+
+#include "common/plugin.hpp"
+
+namespace fd::shm {
+namespace {
+
+// A cell's note is its number of bytes, and this.
+constexpr uint32_t kLastCell = 1U << 31;
+
+}  // namespace
+
+Operation& Mailroom::start(const fd_comm_op& op) {
+  if (idle_.empty()) idle_.push_back(&messages_.emplace_back(*this));
+  Message& message = *idle_.back();
+  idle_.pop_back();
+  message.start(op);
+  return message;
+}
+
+void Mailroom::Message::start(const fd_comm_op& op) {
+  const bool sends = op.kind == FD_COMM_SEND;
+  op_ = op;
+  end_ = &room_.ends_[(op.peer * FD_COMM_CHANNELS + op.channel) * 2 + (sends ? 1 : 0)];
+  ring_ = sends ? segment_.ring(segment_.rank(), op.peer, op.channel)
+                : segment_.ring(op.peer, segment_.rank(), op.channel);
+  place_ = end_->started++;
+  moved_ = 0;
+}
+
+bool Mailroom::Message::ready() const {
+  if (end_->finished != place_) return false;
+  if (op_.kind == FD_COMM_RECV) return segment_.cell(ring_, end_->cells + 1).shows(end_->cells + 1);
+  if (end_->cells - end_->known_read < Segment::kCells) return true;
+  end_->known_read = segment_.cells_read(ring_).load(std::memory_order_acquire);
+  return end_->cells - end_->known_read < Segment::kCells;
+}
+
+fd_comm_progress Mailroom::Message::advance() {
+  fd_comm_progress progress = FD_COMM_STALLED;
+  // At most once round the ring, so that a long message doesn't hold up the one coming back.
+  for (int cell = 0; cell < Segment::kCells && ready(); ++cell) {
+    const bool last = op_.kind == FD_COMM_SEND ? write_cell() : read_cell();
+    segment_.wake(op_.peer);
+    progress = FD_COMM_ADVANCED;
+    if (last) {
+      ++end_->finished;
+      room_.idle_.push_back(this);
+      return FD_COMM_DONE;
+    }
+  }
+  return progress;
+}
+
+bool Mailroom::Message::write_cell() {
+  Head& cell = segment_.cell(ring_, ++end_->cells);
+  const int64_t bytes = std::min(op_.count - moved_, segment_.cell_capacity());
+  if (bytes > 0) std::memcpy(cell.payload(bytes), static_cast<const char*>(op_.in) + moved_, bytes);
+  if (moved_ == 0) cell.sign(op_);
+  moved_ += bytes;
+  cell.note = static_cast<uint32_t>(bytes) | (moved_ == op_.count ? kLastCell : 0);
+  cell.turn.store(end_->cells, std::memory_order_release);
+  return moved_ == op_.count;
+}
+
+bool Mailroom::Message::read_cell() {
+  Head& cell = segment_.cell(ring_, ++end_->cells);
+  if (moved_ == 0) cell.compare(op_, op_.peer);
+  const uint32_t note = cell.note;
+  const int64_t bytes = note & ~kLastCell;
+  if (bytes > op_.count - moved_) {
+    throw plugin::Error(FD_ERR_MISMATCH,
+                        "a message is longer than its receive; with FD_CHECK=1 "
+                        "the ranks would say which calls differ");
+  }
+  if (bytes > 0) std::memcpy(static_cast<char*>(op_.out) + moved_, cell.payload(bytes), bytes);
+  moved_ += bytes;
+  segment_.cells_read(ring_).store(end_->cells, std::memory_order_release);
+  return (note & kLastCell) != 0;
+}
+
+}  // namespace fd::shm

@@ -1,0 +1,123 @@
+// The memory through which a communicator's ranks talk. Every word in it has one writer. Its size
+// depends on the number of ranks alone, and pages take up memory only once they are used.
+#pragma once
+
+#include <atomic>
+#include <cstring>
+
+#include "comm-shm/memory.hpp"
+
+namespace fd::shm {
+
+// Twice a cache line, because processors fetch lines in pairs.
+constexpr int64_t kApart = 128;
+
+// The head of a slot or a cell. The flag, the signature and a tiny payload share one cache line, so
+// a small call costs one transfer between cores.
+struct Head {
+  std::atomic<uint32_t> turn;  // Written last. Counts from 1, and wraps.
+  uint32_t note;
+  char signature[FD_SIGNATURE_BYTES];
+
+  static constexpr int64_t kSmallPayload = 1024;
+
+  // A small payload starts in the head's line. A large one is aligned instead.
+  char* payload(int64_t bytes) {
+    return reinterpret_cast<char*>(this) + (bytes <= kSmallPayload ? sizeof(Head) : kApart);
+  }
+  [[nodiscard]] bool shows(uint32_t wanted) const {
+    return turn.load(std::memory_order_acquire) == wanted;
+  }
+  void sign(const fd_comm_op& op) {
+    if (op.signature != nullptr) std::memcpy(signature, op.signature, sizeof signature);
+  }
+  // Throws FD_ERR_MISMATCH unless `op` has the same signature, or none.
+  void compare(const fd_comm_op& op, int rank) const {
+    if (op.signature != nullptr && std::memcmp(signature, op.signature, sizeof signature) != 0) {
+      report_mismatch(op, rank);
+    }
+  }
+  [[noreturn]] void report_mismatch(const fd_comm_op& op, int rank) const;
+};
+
+class Segment {
+ public:
+  static constexpr int kCells = 8;
+
+  Segment(const fd_comm_setup& setup, MemoryExchange& exchange);
+
+  [[nodiscard]] int rank() const { return rank_; }
+  [[nodiscard]] int size() const { return size_; }
+
+  // Rank 0's opinion, since all ranks must cut their buffers alike.
+  [[nodiscard]] bool crowded() const { return crowded_; }
+
+  // Collectives: each rank writes its two slots in turn.
+  [[nodiscard]] int64_t slot_capacity() const { return slot_bytes_ - kApart; }
+  [[nodiscard]] Head& slot(int rank, uint32_t turn) const {
+    return at<Head>(slots_ + (int64_t{rank} * 2 + turn % 2) * slot_bytes_);
+  }
+
+  // Messages: a ring of cells for each sender, receiver and channel.
+  [[nodiscard]] int64_t cell_capacity() const { return cell_bytes_ - kApart; }
+  [[nodiscard]] int64_t ring(int from, int to, int channel) const {
+    return rings_ + ((int64_t{channel} * size_ + from) * size_ + to) * ring_bytes();
+  }
+  [[nodiscard]] std::atomic<uint32_t>& cells_read(int64_t ring) const {
+    return at<std::atomic<uint32_t>>(ring);
+  }
+  [[nodiscard]] Head& cell(int64_t ring, uint32_t turn) const {
+    return at<Head>(ring + kApart + turn % kCells * cell_bytes_);
+  }
+
+  // After publishing something: wakes that rank, or all, if asleep.
+  void wake(int rank) const {
+    if (anyone_asleep()) wake_sleeper(rank);
+  }
+  void wake_all() const {
+    if (!anyone_asleep()) return;
+    for (int rank = 0; rank < size_; ++rank) wake_sleeper(rank);
+  }
+
+  // Sleeps unless `ready`, which is asked only once a waker is sure to see this rank asleep.
+  template <class Ready>
+  void sleep(double timeout_s, Ready ready) const {
+    Bed& bed = bed_of(rank_);
+    bed.asleep.store(1);
+    ++sleepers();
+    std::atomic_thread_fence(std::memory_order_seq_cst);
+    if (!ready()) wait_on(bed.asleep, timeout_s);
+    bed.asleep.store(0, std::memory_order_relaxed);
+    --sleepers();
+  }
+
+ private:
+  struct alignas(kApart) Bed {
+    std::atomic<uint32_t> asleep;
+  };
+
+  template <class T>
+  [[nodiscard]] T& at(int64_t offset) const {
+    return *reinterpret_cast<T*>(memory_.data() + offset);
+  }
+  [[nodiscard]] std::atomic<uint32_t>& sleepers() const { return at<std::atomic<uint32_t>>(0); }
+  [[nodiscard]] Bed& bed_of(int rank) const { return at<Bed>(kApart * (rank + 1)); }
+  [[nodiscard]] int64_t ring_bytes() const { return kApart + kCells * cell_bytes_; }
+  [[nodiscard]] bool anyone_asleep() const {
+    std::atomic_thread_fence(std::memory_order_seq_cst);
+    return sleepers().load(std::memory_order_relaxed) != 0;
+  }
+  void wake_sleeper(int rank) const;
+  static void wait_on(std::atomic<uint32_t>& word, double timeout_s);
+
+  int rank_;
+  int size_;
+  bool crowded_;
+  int64_t slot_bytes_;
+  int64_t cell_bytes_;
+  int64_t slots_;  // Offsets.
+  int64_t rings_;
+  Mapping memory_;
+};
+
+}  // namespace fd::shm
