@@ -21,9 +21,11 @@
 #include <flexdist/helpers.h>
 #include <flexdist/info.h>
 #include <flexdist/launch.h>
+#include <flexdist/mesh.h>
 #include <flexdist/nn.h>
 #include <flexdist/params.h>
 #include <flexdist/request.h>
+#include <flexdist/state.h>
 #include <flexdist/tensor.h>
 
 #endif

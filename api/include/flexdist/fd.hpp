@@ -55,6 +55,8 @@ using GradAccum = std::unique_ptr<fd_grad_accum, Deleter<fd_grad_accum_free>>;
 using Params = std::unique_ptr<fd_params, Deleter<fd_params_free>>;
 using Reducer = std::unique_ptr<fd_reducer, Deleter<fd_reducer_free>>;
 using Optimizer = std::unique_ptr<fd_optimizer, Deleter<fd_optimizer_free>>;
+using State = std::unique_ptr<fd_state, Deleter<fd_state_free>>;
+using Mesh = std::unique_ptr<fd_mesh, Deleter<fd_mesh_free>>;
 
 // Calls a function whose last parameter receives a handle: make<Stream>(fd_stream_new, device).
 template <class Owner, class Function, class... Args>

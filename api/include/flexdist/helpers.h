@@ -38,7 +38,8 @@ FD_API fd_status fd_shard_indices(const fd_group* group, int64_t total, int64_t*
 FD_API fd_status fd_shard_batch(const fd_group* group, const fd_tensor* batch, int32_t dim,
                                 fd_tensor* shard);
 
-/* Accumulates gradients over several steps, and communicates once. */
+/* Accumulates gradients over several steps, in f32 (or f64, if one of them is), and reduces them
+ * once. A NULL stream is the default stream of the group's device. */
 typedef struct fd_grad_accum fd_grad_accum;
 
 /* Not collective. `like` gives the shapes, floating-point types and place of `count` gradients.
@@ -54,7 +55,8 @@ FD_API fd_status fd_grad_accum_step(fd_grad_accum* accum, const fd_tensor* grads
 FD_API int fd_grad_accum_should_step(const fd_grad_accum* accum);
 
 /* Collective, after any number of steps. Writes the weighted mean over the steps and the group to
- * `grads`, or zeros if nothing had weight, and resets. `total_weight` may be NULL. */
+ * `grads`, or zeros if nothing had weight, and resets. `total_weight` may be NULL. The ranks
+ * add up their weights on the host, so it waits for them, but not for the stream. */
 FD_API fd_status fd_grad_accum_finish(fd_grad_accum* accum, const fd_tensor* grads, int32_t count,
                                       double* total_weight, fd_stream* stream);
 
