@@ -14,7 +14,7 @@ std::string pack_rows(const std::vector<Report::Row>& rows, const std::string& o
     for (const std::string& field :
          {row.name, std::to_string(row.passed), std::to_string(row.failed),
           row.failed > 0 ? origin + row.detail : row.detail}) {
-      text.append(field.c_str()).push_back('\0');
+      text.append(field, 0, field.find('\0')).push_back('\0');
     }
   }
   return text;

@@ -9,6 +9,7 @@ namespace {
 const std::vector<Subcommand> kSubcommands = {
     // One line each: {name, its function of commands.hpp, summary}.
     {"run", run_command, "Start a program as several ranks on this machine"},
+    {"check", check_command, "Test the plugins against a reference"},
 };
 
 void print_message(std::string_view kind, std::string_view message) {

@@ -57,7 +57,7 @@ bool Communicator::test(void* handle) {
   Message& message = message_of(handle);
   if (!message.lane->advance(message)) return false;
   // A long receive that a letter answered stays with Gloo, in a slot that nobody will send to. The
-  // core posts one only when it is about to find a mismatch.
+  // core makes none: its receives with room to spare are all short.
   if (!message.in_gloo) unused_.push_back(&message);
   active_ = true;
   return true;

@@ -86,7 +86,7 @@ void Lane::deliver_letters() {
     std::copy_n(inbox.bytes.get() + sizeof envelope, envelope.bytes, message.data.data());
     message.done = true;
     expecting_.erase(found);
-    std::ranges::rotate(inboxes_, inboxes_.begin() + 1);
+    std::rotate(inboxes_.begin(), inboxes_.begin() + 1, inboxes_.end());
     --open_;
     open_inboxes();
   }

@@ -67,7 +67,7 @@ void run_piece(const Communicator& group, const fd_comm_op& op, const void* in, 
     check(MPI_Bcast(out, bytes, MPI_BYTE, op.peer, group.comm()), "MPI_Bcast");
     return;
   }
-  const auto [type, how] = reduction_for(op).value_or(Reduction{});
+  auto [type, how] = reduction_for(op).value_or(Reduction{});
   if (op.kind == FD_COMM_REDUCE && group.rank() != op.peer) {
     check(MPI_Reduce(in, nullptr, count, type, how, op.peer, group.comm()), "MPI_Reduce");
     return;

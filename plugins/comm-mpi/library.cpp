@@ -155,9 +155,8 @@ const std::string& version() {
     MPI_Get_library_version(text, &length);
     std::string line(text, std::strcspn(text, ",\n"));
     std::ranges::replace(line, '\t', ' ');
-    const auto spaces =
-        std::ranges::unique(line, [](char a, char b) { return a == ' ' && a == b; });
-    line.erase(spaces.begin(), spaces.end());
+    const auto both_spaces = [](char a, char b) { return a == ' ' && b == ' '; };
+    line.erase(std::unique(line.begin(), line.end(), both_spaces), line.end());
     return line;
   }();
   return name;
