@@ -5,6 +5,7 @@
 #include <array>
 
 #include "compute-cpu/conv.hpp"
+#include "compute-cpu/simd.hpp"
 #include "compute-cpu/tiles.hpp"
 #include "compute-cpu/views.hpp"
 #include "compute-cpu/workers.hpp"
@@ -166,18 +167,35 @@ void direct_forward(const Convolution& conv, const float* bias, bool relu) {
 
 void direct_input_grad(const Convolution& conv) { correlate(conv, Target::kX, nullptr, false); }
 
-void direct_weight_grad(const Convolution& conv) {
+// Sums over the target's pixels, with its channels in the vectors and adjacent in the filter.
+void sum_over_pixels(const Convolution& conv, Target over) {
+  const fd_tensor& source = over == Target::kY ? conv.x : conv.y;
+  const fd_tensor& target = over == Target::kY ? conv.y : conv.x;
   std::fill_n(data_of(&conv.w), count_of(conv.w), 0.0F);
-  for_each_region(conv, Target::kY, [&](const Region& region) {
-    for_each_pixels<kPixelsPerSum>(region, conv.x, conv.y, [&](Offsets in_x, Offsets in_y) {
-      const Panels dy = pack_panels(data_of(&conv.y), in_y, conv.y.shape[1], conv.y.strides[1]);
-      tiled_product({data_of(&conv.x), region.source_taps, in_x}, dy,
+  for_each_region(conv, over, [&](const Region& region) {
+    for_each_pixels<kPixelsPerSum>(region, source, target, [&](Offsets from, Offsets own) {
+      const Panels right = pack_panels(data_of(&target), own, target.shape[1], target.strides[1]);
+      tiled_product({data_of(&source), region.source_taps, from}, right,
                     {.data = data_of(&conv.w),
                      .rows = region.filter_taps.data(),
                      .column_stride = 1,
                      .accumulate = true});
     });
   });
+}
+
+void direct_weight_grad(const Convolution& conv) {
+  const int64_t out = conv.w.shape[0], in = conv.w.shape[1];
+  const auto vectors = [](int64_t channels) { return (channels - 1) / vector_lanes() + 1; };
+  // Few output channels leave the vectors part empty, which the input channels may fill better.
+  if (5 * out * vectors(in) >= 4 * in * vectors(out)) return sum_over_pixels(conv, Target::kY);
+  thread_local Workspace<float> workspace;
+  Convolution swapped = conv;
+  swapped.w.data = workspace.reserve(count_of(conv.w));
+  swapped.w.strides[0] = in;
+  swapped.w.strides[1] = 1;
+  sum_over_pixels(swapped, Target::kX);
+  plugin::services->copy(&swapped.w, &conv.w);
 }
 
 }  // namespace

@@ -7,7 +7,7 @@
 namespace fd::cpu {
 namespace {
 
-constexpr int64_t kThinSide = 128;
+constexpr int64_t kThinSide = 32;
 // A packed block of the right side stays in the second-level cache.
 constexpr int64_t kBlockElements = int64_t{1} << 16;
 constexpr int64_t kBlockDepth = 1024;
@@ -62,7 +62,11 @@ void multiply_tiled(const Product& p) {
   thread_local Workspace<int64_t> workspace;
   int64_t* const tables = workspace.reserve(2 * kBlockDepth + 2 * kBlockRows);
   const int64_t total = p.a.columns;
-  const int64_t blocks = std::max<int64_t>(1, (total + kBlockDepth - 1) / kBlockDepth);
+  // A right side that is wide along its rows is read in longer pieces if the blocks are shallow.
+  const bool wide = p.b.column_stride == 1 && p.c.column_stride == 1 &&
+                    p.c.columns * kBlockDepth > kBlockElements;
+  const int64_t deepest = wide ? kBlockDepth / 8 : kBlockDepth;
+  const int64_t blocks = std::max<int64_t>(1, (total + deepest - 1) / deepest);
   const int64_t depth = (total + blocks - 1) / blocks;
   const int64_t height = std::min(p.c.rows, kBlockRows);
   const int64_t width = kBlockElements / std::max<int64_t>(depth, 1) / kWidestPanel * kWidestPanel;
@@ -110,10 +114,14 @@ void multiply_with_blas(const Product& p) {
 }
 
 void multiply(const Product& p) {
-  const bool thin = std::min({p.c.rows, p.c.columns, p.a.columns}) <= kThinSide;
-  if (!thin && blas_takes(p.a) && blas_takes(p.b) && blas_takes(p.c)) return multiply_with_blas(p);
   const Product other = p.transposed();
-  multiply_tiled(tiled_cost(other) < tiled_cost(p) ? other : p);
+  const Product& best = tiled_cost(other) < tiled_cost(p) ? other : p;
+  const int64_t shortest = std::min({p.c.rows, p.c.columns, p.a.columns});
+  // One block holds all of the right side, and the left streams past it once, unpacked.
+  const bool streams = best.b.rows * best.b.columns <= kBlockElements && best.a.column_stride == 1;
+  const bool thin = shortest <= (streams ? 2 * kThinSide : kThinSide);
+  if (!thin && blas_takes(p.a) && blas_takes(p.b) && blas_takes(p.c)) return multiply_with_blas(p);
+  multiply_tiled(best);
 }
 
 }  // namespace

@@ -22,88 +22,95 @@ struct Image {
   int64_t image, channel, row, column;
 };
 
-// NaN beats any number.
-FD_INLINE inline bool beats(float value, float best) { return !(value <= best) & (best == best); }
-
-struct Forward {
-  Image x, y;
-
-  template <class Size>
-  FD_INLINE void operator()(Size k, int64_t n, int64_t c, int64_t h, int64_t w) const {
-    float best = x.at(n, c, h * k, w * k);
-    for (int i = 0; i < k; ++i) {
-      for (int j = 0; j < k; ++j) {
-        const float value = x.at(n, c, h * k + i, w * k + j);
-        best = beats(value, best) ? value : best;
-      }
-    }
-    y.at(n, c, h, w) = best;
-  }
-  [[nodiscard]] bool channels_last() const { return x.channel == 1 && y.channel == 1; }
-  FD_INLINE void assume_channels_last() { x.channel = y.channel = 1; }
+struct Place {
+  int64_t n, c, h, w;  // In the pooled image.
 };
 
-struct Backward {
+// Some adjacent channels of element (i, j) of a place's tile.
+template <int Lanes>
+FD_INLINE inline Stored<Lanes>& in_tile(const Image& image, int k, const Place& at, int i, int j) {
+  return reinterpret_cast<Stored<Lanes>&>(image.at(at.n, at.c, at.h * k + i, at.w * k + j));
+}
+
+// NaN beats any number.
+template <int Lanes>
+FD_INLINE inline void find_maximum(const Image& x, int k, const Place& at, Stored<Lanes>& maximum) {
+  auto best = in_tile<Lanes>(x, k, at, 0, 0).value;
+  for (int i = 0; i < k; ++i) {
+    for (int j = i == 0 ? 1 : 0; j < k; ++j) {
+      const auto value = in_tile<Lanes>(x, k, at, i, j).value;
+      best = value > best ? value : best;
+      best = value == value ? best : value;  // NOLINT(misc-redundant-expression)
+    }
+  }
+  maximum.value = best;
+}
+
+struct PoolForward {
+  Image x, y;
+
+  template <int Lanes>
+  FD_INLINE void run(int k, const Place& at) const {
+    find_maximum(x, k, at, in_tile<Lanes>(y, 1, at, 0, 0));
+  }
+  [[nodiscard]] bool channels_last() const { return x.channel == 1 && y.channel == 1; }
+};
+
+struct PoolBackward {
   Image x, dy, dx;
   bool relu;
 
-  template <class Size>
-  FD_INLINE void operator()(Size k, int64_t n, int64_t c, int64_t h, int64_t w) const {
-    float best = x.at(n, c, h * k, w * k);
-    int winner = 0;
+  template <int Lanes>
+  FD_INLINE void run(int k, const Place& at) const {
+    const typename Stored<Lanes>::Vector zero{};
+    Stored<Lanes> best;
+    find_maximum(x, k, at, best);
+    // The first maximum takes the gradient, and leaves zero for the rest.
+    auto left = in_tile<Lanes>(dy, 1, at, 0, 0).value;
+    if (relu) left = best.value <= 0 ? zero : left;
     for (int i = 0; i < k; ++i) {
       for (int j = 0; j < k; ++j) {
-        const float value = x.at(n, c, h * k + i, w * k + j);
-        const bool wins = beats(value, best);
-        winner = wins ? i * k + j : winner;
-        best = wins ? value : best;
-      }
-    }
-    const float given = dy.at(n, c, h, w);
-    const float gradient = relu && best <= 0 ? 0 : given;
-    for (int i = 0; i < k; ++i) {
-      for (int j = 0; j < k; ++j) {
-        dx.at(n, c, h * k + i, w * k + j) = winner == i * k + j ? gradient : 0;
+        const auto value = in_tile<Lanes>(x, k, at, i, j).value;
+        const auto if_number = value == best.value ? left : zero;
+        in_tile<Lanes>(dx, k, at, i, j).value =
+            value == value ? if_number : left;  // NOLINT(misc-*)
+        left = value == best.value ? zero : left;
+        left = value == value ? left : zero;  // NOLINT(misc-redundant-expression)
       }
     }
   }
   [[nodiscard]] bool channels_last() const {
     return x.channel == 1 && dy.channel == 1 && dx.channel == 1;
   }
-  FD_INLINE void assume_channels_last() { x.channel = dy.channel = dx.channel = 1; }
 };
 
 // `y` is the pooled tensor, and [begin, end) its images.
-template <class Size, class Kernel>
-void pool_channels_last(Size k, const Kernel& kernel, Tensor y, int64_t begin, int64_t end) {
-  const int64_t channels = y->shape[1], rows = y->shape[2], columns = y->shape[3];
-  vectorised([=](auto) FD_INLINE {
-    Kernel local = kernel;
-    local.assume_channels_last();
-    for (int64_t n = begin; n < end; ++n) {
-      for (int64_t h = 0; h < rows; ++h) {
-        for (int64_t w = 0; w < columns; ++w) {
-          FD_INDEPENDENT
-          for (int64_t c = 0; c < channels; ++c) local(k, n, c, h, w);
-        }
-      }
-    }
-  });
-}
-
 template <class Kernel>
 void pool(int k, const Kernel& kernel, Tensor y, int64_t begin, int64_t end) {
-  if (kernel.channels_last()) {
-    if (k == 2) return pool_channels_last(Constant<2>{}, kernel, y, begin, end);
-    if (k == 3) return pool_channels_last(Constant<3>{}, kernel, y, begin, end);
-  }
-  for (int64_t n = begin; n < end; ++n) {
-    for (int64_t c = 0; c < y->shape[1]; ++c) {
-      for (int64_t h = 0; h < y->shape[2]; ++h) {
-        for (int64_t w = 0; w < y->shape[3]; ++w) kernel(k, n, c, h, w);
+  const int64_t channels = y->shape[1], rows = y->shape[2], columns = y->shape[3];
+  vectorised([=](auto lanes) FD_INLINE {
+    const Kernel local = kernel;
+    // Memory is the limit, and GCC takes these choices apart lane by lane in wider vectors.
+    constexpr int kLanes = std::min<int>(lanes, 8);
+    const int64_t wide = local.channels_last() ? channels / kLanes * kLanes : 0;
+    const auto sweep = [&](auto size) FD_INLINE {
+      for (int64_t n = begin; n < end; ++n) {
+        for (int64_t h = 0; h < rows; ++h) {
+          for (int64_t w = 0; w < columns; ++w) {
+            for (int64_t c = 0; c < wide; c += kLanes) {
+              local.template run<kLanes>(size, {n, c, h, w});
+            }
+          }
+          for (int64_t c = wide; c < channels; ++c) {
+            for (int64_t w = 0; w < columns; ++w) local.template run<1>(size, {n, c, h, w});
+          }
+        }
       }
-    }
-  }
+    };
+    // The usual size gets its loops unrolled.
+    if (k == 2) return sweep(Constant<2>{});
+    sweep(k);
+  });
 }
 
 // Zeroes the rows and columns that fill no tile.
@@ -122,14 +129,14 @@ void zero_margins(int k, const fd_tensor& dx) {
 }  // namespace
 
 void maxpool2d(Workers& workers, int32_t k, Tensor x, Tensor y) {
-  const Forward kernel{Image(x), Image(y)};
+  const PoolForward kernel{Image(x), Image(y)};
   workers.share(x->shape[0], count_of(*x) / x->shape[0],
                 [&](int64_t begin, int64_t end) { pool(k, kernel, y, begin, end); });
 }
 
 void maxpool2d_grad(Workers& workers, int32_t k, Tensor x, Tensor dy, Tensor dx,
                     fd_nn_flags flags) {
-  const Backward kernel{Image(x), Image(dy), Image(dx), (flags & FD_NN_RELU) != 0};
+  const PoolBackward kernel{Image(x), Image(dy), Image(dx), (flags & FD_NN_RELU) != 0};
   workers.share(x->shape[0], count_of(*x) / x->shape[0], [&](int64_t begin, int64_t end) {
     pool(k, kernel, dy, begin, end);
     zero_margins(k, slice(*dx, 0, begin, end));

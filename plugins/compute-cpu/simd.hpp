@@ -10,17 +10,19 @@ template <int N>
 using Constant = std::integral_constant<int, N>;
 
 // Floats in the widest vector that this processor has.
-inline int vector_lanes() {
+inline int widest_lanes() noexcept {
 #if defined(__x86_64__)
-  static const int lanes = [] {
-    if (!__builtin_cpu_supports("avx2") || !__builtin_cpu_supports("fma")) return 4;
+  __builtin_cpu_init();
+  if (__builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma")) {
     return __builtin_cpu_supports("avx512f") && __builtin_cpu_supports("avx512vl") ? 16 : 8;
-  }();
-  return lanes;
-#else
-  return 4;
+  }
 #endif
+  return 4;
 }
+
+// Tests lower it to reach the other paths.
+inline int active_lanes = widest_lanes();
+inline int vector_lanes() { return active_lanes; }
 
 #if defined(__x86_64__)
 template <class Kernel>
@@ -64,6 +66,12 @@ template <int Lanes>
 struct [[gnu::packed, gnu::may_alias]] Stored {
   // NOLINTNEXTLINE(modernize-use-using): GCC drops the attributes of a dependent alias.
   typedef float Vector __attribute__((vector_size(Lanes * sizeof(float))));
+  Vector value;
+};
+
+template <>
+struct [[gnu::may_alias]] Stored<1> {
+  using Vector = float;
   Vector value;
 };
 

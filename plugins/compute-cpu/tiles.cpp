@@ -1,6 +1,7 @@
 #include "compute-cpu/tiles.hpp"
 
 #include <algorithm>
+#include <cstring>
 
 #include "compute-cpu/simd.hpp"
 #include "compute-cpu/views.hpp"
@@ -38,6 +39,12 @@ FD_INLINE inline void store_elements(const float* sums, int64_t width, const Sca
       for (int64_t n = 0; n < tile.columns; ++n) {
         const float value = row[n] + out[n * stride];
         out[n * stride] = c.relu ? rectified(value) : value;
+      }
+    } else if (stride == 1 && tile.columns >= 4) {
+      // The last four may overlap those before them.
+      for (int64_t n = 0; n < tile.columns; n += 4) {
+        const int64_t at = std::min(n, tile.columns - 4);
+        std::memcpy(out + at, row + at, 4 * sizeof(float));
       }
     } else {
       for (int64_t n = 0; n < tile.columns; ++n) out[n * stride] = row[n];
@@ -124,11 +131,16 @@ Panels pack_panels(const float* data, Offsets rows, int64_t columns, int64_t col
   vectorised([=](auto lanes) FD_INLINE {
     constexpr int64_t kWidth = lanes * tile_vectors(lanes);
     const int64_t streamed = column_stride == 1 ? columns / kWidth * kWidth : 0;
-    for (int64_t k = 0; k < depth && streamed > 0; ++k) {
+    // A few rows at a time: the reads run along them, and the writes stay off one set of the cache.
+    constexpr int64_t kBand = 8;
+    for (int64_t band = 0; band < depth && streamed > 0; band += kBand) {
       for (int64_t first = 0; first < streamed; first += kWidth) {
-        const auto* from = reinterpret_cast<const Stored<lanes>*>(data + rows[k] + first);
-        auto* to = reinterpret_cast<Stored<lanes>*>(packed + first * depth + k * kWidth);
-        for (int v = 0; v < tile_vectors(lanes); ++v) to[v].value = from[v].value;
+        for (int64_t k = band; k < std::min(band + kBand, depth); ++k) {
+          __builtin_prefetch(data + rows[std::min(k + 2 * kBand, depth - 1)] + first);
+          const auto* from = reinterpret_cast<const Stored<lanes>*>(data + rows[k] + first);
+          auto* to = reinterpret_cast<Stored<lanes>*>(packed + first * depth + k * kWidth);
+          for (int v = 0; v < tile_vectors(lanes); ++v) to[v].value = from[v].value;
+        }
       }
     }
     for (int64_t first = streamed; first < columns; first += kWidth) {

@@ -1,0 +1,26 @@
+if(NOT TARGET fd_compute_cpu)
+  return()
+endif()
+
+# The CPU plugin as a machine without oneDNN or wide vectors would have it.
+set(cpu ${PROJECT_SOURCE_DIR}/plugins/compute-cpu)
+fd_add_plugin(compute plain ${cpu}/plugin.cpp ${cpu}/wide_im2col.cpp plain_plugin.cpp
+              DIRECTORY ${CMAKE_CURRENT_BINARY_DIR})
+target_link_libraries(fd_compute_plain PRIVATE fd_cpu_kernels)
+
+fd_add_plugin(compute wrong wrong_plugin.cpp DIRECTORY ${CMAKE_CURRENT_BINARY_DIR})
+target_compile_definitions(fd_compute_wrong PRIVATE FD_CPU_PLUGIN="$<TARGET_FILE:fd_compute_cpu>")
+target_link_libraries(fd_compute_wrong PRIVATE ${CMAKE_DL_LIBS})
+
+fd_add_test_program(compute_test
+  arguments_test.cpp cpu_test.cpp gradients_test.cpp kit_test.cpp sim_test.cpp)
+target_link_libraries(compute_test PRIVATE flexdist_check)
+target_compile_definitions(compute_test PRIVATE
+  FD_PLAIN_PLUGIN="$<TARGET_FILE:fd_compute_plain>"
+  FD_WRONG_PLUGIN="$<TARGET_FILE:fd_compute_wrong>")
+add_dependencies(compute_test fd_compute_cpu fd_compute_sim fd_compute_plain fd_compute_wrong)
+set_property(GLOBAL APPEND PROPERTY FD_SANITIZED compute_test)
+
+fd_add_test(compute COMMAND compute_test --gtest_filter=-*DeathTest* LABELS sanitize)
+# These fault on purpose or count threads, so they stay away from the sanitizers.
+fd_add_test(compute_fresh_process COMMAND compute_test --gtest_filter=*DeathTest*)

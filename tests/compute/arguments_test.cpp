@@ -1,0 +1,146 @@
+// What the core refuses before a plugin sees it.
+#include <cmath>
+
+#include "compute/fixture.hpp"
+
+namespace fd::test {
+namespace {
+
+class Refuses : public testing::Test, protected Bench {
+ protected:
+  Refuses() : Bench("sim") {}
+  void TearDown() override { EXPECT_NO_THROW(trial.expect_no_damage()); }
+
+  static fd_tensor part(const fd_tensor* tensor, int64_t start, int64_t length) {
+    fd_tensor view;
+    check(fd_tensor_slice(tensor, 0, start, length, &view));
+    return view;
+  }
+};
+
+TEST_F(Refuses, DevicesThatDoNotExist) {
+  fd_device* opened = nullptr;
+  fd_device_options options{sizeof options, "cpu", 1};
+  EXPECT_TRUE(fails(fd_device_open(&options, &opened), "there is no device 1"));
+  options = {sizeof options, "cpu", 0, -2};
+  EXPECT_TRUE(fails(fd_device_open(&options, &opened), "threads is -2"));
+  options = {sizeof options, "cpuu"};
+  EXPECT_TRUE(fails(fd_device_open(&options, &opened), "cpuu", FD_ERR_PLUGIN));
+  const char* const settings[] = {"TEST_FAULT=no_fold", nullptr};
+  options = {sizeof options, FD_WRONG_PLUGIN, 0, 1, settings};
+  EXPECT_TRUE(fails(fd_device_open(&options, &opened), "function `fold`", FD_ERR_PLUGIN));
+  EXPECT_EQ(opened, nullptr);
+}
+
+TEST_F(Refuses, BadAllocations) {
+  void* data = nullptr;
+  EXPECT_TRUE(fails(fd_device_alloc(device.get(), -1, FD_MEMORY_DEVICE, &data), "-1 bytes"));
+  EXPECT_TRUE(fails(fd_device_alloc(device.get(), 1, 7, &data), "kind of memory 7"));
+  EXPECT_TRUE(fails(fd_device_alloc(device.get(), int64_t{1} << 60, FD_MEMORY_DEVICE, &data),
+                    "can't allocate", FD_ERR_OUT_OF_MEMORY));
+  check(fd_device_alloc(device.get(), 8, FD_MEMORY_PINNED, &data));
+  check(fd_device_dealloc(device.get(), data));
+  EXPECT_TRUE(fails(fd_device_dealloc(device.get(), data), "already freed"));
+}
+
+TEST_F(Refuses, NullPointers) {
+  EXPECT_TRUE(fails(fd_fill(stream, 0, nullptr), "out is a null pointer"));
+  EXPECT_TRUE(fails(fd_combine(stream, nullptr, 1, FD_SUM, 0, ones({2})), "in is a null pointer"));
+  EXPECT_TRUE(fails(fd_stream_run_host(stream, nullptr, nullptr), "function is a null pointer"));
+  EXPECT_TRUE(fails(fd_event_record(nullptr, stream), "event is a null pointer"));
+  EXPECT_TRUE(fails(fd_sgd_update(stream, nullptr, ones({2}), ones({2}), nullptr), "update is a"));
+  EXPECT_TRUE(fails(fd_fill(nullptr, 0, ones({2})), "fd_init", FD_ERR_STATE));
+}
+
+TEST_F(Refuses, WhatBelongsToAnotherDevice) {
+  float values[4] = {};
+  const fd_tensor host = flexdist::host_vector(values);
+  EXPECT_TRUE(fails(fd_relu(stream, &host, ones({4})), "but the stream is on sim:0"));
+  EXPECT_TRUE(fails(fd_copy(stream, &host, ones({4}, FD_F16)), "can't convert"));
+  EXPECT_TRUE(fails(fd_copy(stream, &host, trial.blank({4}, Layout::kEveryOther)), "contiguous"));
+  const Bench cpu("cpu");
+  EXPECT_TRUE(fails(fd_copy(cpu.stream, ones({4}), &host), "in lies on sim:0"));
+  const auto event = make<flexdist::Event>(fd_event_new, cpu.device.get());
+  EXPECT_TRUE(fails(fd_event_record(event.get(), stream), "the event belongs to cpu:0"));
+}
+
+TEST_F(Refuses, Overlaps) {
+  const fd_tensor* whole = ones({8, 4});
+  const fd_tensor top = part(whole, 0, 4);
+  const fd_tensor middle = part(whole, 2, 4);
+  EXPECT_TRUE(fails(fd_copy(stream, &top, &middle), "out overlaps in"));
+  EXPECT_TRUE(fails(fd_axpby(stream, 1, &middle, 1, &top, &middle), "out overlaps y"));
+  EXPECT_TRUE(fails(fd_combine(stream, &top, 1, FD_SUM, 0, &middle), "out overlaps an input"));
+  EXPECT_TRUE(fails(fd_gemm(stream, &top, ones({4, 4}), nullptr, &top, 0), "c overlaps a"));
+  EXPECT_TRUE(fails(fd_relu_grad(stream, &top, ones({4, 4}), &top), "dx overlaps y"));
+  fd_tensor retyped = top;
+  retyped.dtype = FD_I32;
+  EXPECT_TRUE(fails(fd_copy(stream, &top, &retyped), "out overlaps in"));
+}
+
+TEST_F(Refuses, WrongShapes) {
+  EXPECT_TRUE(fails(fd_copy(stream, ones({3}), ones({4})), "in is f32[3] and out is f32[4]"));
+  EXPECT_TRUE(fails(fd_fold(stream, ones({0}), FD_SUM, ones({})), "in is empty"));
+  EXPECT_TRUE(fails(fd_fold(stream, ones({3}), FD_SUM, ones({2})), "have 1 element"));
+  EXPECT_TRUE(fails(fd_gemm(stream, ones({2, 3}), ones({4, 5}), nullptr, ones({2, 5}), 0),
+                    "b is f32[4, 5], but must have the shape [3, 5]"));
+  EXPECT_TRUE(fails(fd_gemm(stream, ones({2, 3}), ones({3, 5}), ones({2}), ones({2, 5}), 0),
+                    "bias is f32[2]"));
+  EXPECT_TRUE(fails(fd_bias_grad(stream, ones({3}), ones({3}), 0), "at least 2 dimensions"));
+  const fd_tensor* x = ones({1, 2, 5, 5});
+  EXPECT_TRUE(
+      fails(fd_conv2d(stream, nullptr, x, ones({4, 2, 3, 3}), nullptr, ones({1, 4, 5, 5}), 0),
+            "the shape [1, 4, 3, 3]"));
+  EXPECT_TRUE(
+      fails(fd_conv2d_input_grad(stream, nullptr, ones({1, 4, 3, 3}), ones({4, 3, 3, 3}), x),
+            "the shape [4, 2, 3, 3]"));
+  EXPECT_TRUE(
+      fails(fd_conv2d(stream, nullptr, x, ones({1, 2, 6, 1}), nullptr, ones({1, 1, 0, 5}), 0),
+            "larger than the image"));
+  EXPECT_TRUE(fails(fd_maxpool2d(stream, 2, x, ones({1, 2, 3, 3})), "the shape [1, 2, 2, 2]"));
+  EXPECT_TRUE(fails(fd_embedding(stream, ones({4}, FD_I32), ones({9, 3}), ones({4, 2})),
+                    "the shape [4, 3]"));
+}
+
+TEST_F(Refuses, WrongTypesAndLayouts) {
+  EXPECT_TRUE(fails(fd_axpby(stream, 1, ones({2}, FD_I32), 0, nullptr, ones({2})), "floating"));
+  EXPECT_TRUE(fails(fd_combine(stream, ones({2}, FD_F64), 1, FD_SUM, 0, ones({2})), "one type"));
+  EXPECT_TRUE(fails(
+      fd_cross_entropy(stream, ones({2, 3}), ones({2}, FD_I64), 1, ones({2}, FD_F64), nullptr),
+      "labels is i64[2], but must be i32"));
+  const fd_tensor* sparse = trial.blank({2, 2}, Layout::kEveryOther);
+  EXPECT_TRUE(
+      fails(fd_gemm(stream, sparse, ones({2, 2}), nullptr, ones({2, 2}), 0), "stride of 1"));
+  EXPECT_TRUE(fails(fd_sum_squares(stream, sparse, ones({}, FD_F64), 0), "dense"));
+  EXPECT_TRUE(fails(fd_relu(stream, ones({2, 2}), trial.blank({2, 2}, Layout::kColumnMajor)),
+                    "shape and strides of x"));
+  EXPECT_TRUE(fails(
+      fd_maxpool2d(stream, 1, trial.blank({2, 2, 2, 2}, Layout::kColumnMajor), ones({2, 2, 2, 2})),
+      "row-major or channels last"));
+}
+
+TEST_F(Refuses, WrongFlagsAndNumbers) {
+  const fd_tensor* image = ones({1, 1, 1, 1});
+  const fd_tensor* out = ones({1, 1, 1, 1});
+  EXPECT_TRUE(fails(fd_conv2d(stream, nullptr, image, image, nullptr, out, FD_NN_ACCUMULATE),
+                    "FD_NN_ACCUMULATE"));
+  EXPECT_TRUE(fails(fd_bias_grad(stream, image, ones({1}), 64), "unknown bits 64"));
+  const fd_conv2d_options options{sizeof options, 1, 1, -1, 0};
+  EXPECT_TRUE(fails(fd_conv2d(stream, &options, image, image, nullptr, out, 0), "paddings -1"));
+  EXPECT_TRUE(fails(fd_maxpool2d(stream, 0, image, out), "k is 0"));
+  EXPECT_TRUE(fails(fd_average_update(stream, 1.5, nullptr, image, out), "d is 1.5"));
+  fd_update update{sizeof update, NAN};
+  EXPECT_TRUE(fails(fd_sgd_update(stream, &update, image, out, nullptr), "lr is"));
+  update = {sizeof update, 0.1, 0, 1};
+  EXPECT_TRUE(fails(fd_sgd_update(stream, &update, image, out, nullptr), "needs a velocity"));
+  EXPECT_TRUE(fails(fd_adamw_update(stream, &update, image, out, out, out, out), "[0, 1)"));
+}
+
+TEST_F(Refuses, LayersOnAPluginWithoutThem) {
+  Bench bare(FD_WRONG_PLUGIN, 1, "TEST_FAULT=no_nn");
+  EXPECT_TRUE(fails(fd_relu(bare.stream, bare.ones({2}), bare.ones({2})), "wrong lacks it",
+                    FD_ERR_UNSUPPORTED));
+}
+
+}  // namespace
+}  // namespace fd::test

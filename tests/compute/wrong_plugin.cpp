@@ -1,0 +1,62 @@
+// The CPU plugin with faults, which the setting TEST_FAULT picks.
+#include <dlfcn.h>
+#include <flexdist/compute_plugin.h>
+
+#include <string_view>
+
+namespace {
+
+const fd_services* services;
+const fd_compute_table* good;
+fd_plugin plugin;
+fd_compute_table table;
+fd_nn_table nn;
+
+void break_arithmetic() {
+  nn.gemm = [](void* device, void* stream, const fd_tensor* a, const fd_tensor* b,
+               const fd_tensor* bias, const fd_tensor* c, fd_nn_flags flags) {
+    return good->nn->gemm(device, stream, a, b, bias, c, flags & FD_NN_RELU);
+  };
+  nn.adamw_update = [](void* device, void* stream, const fd_update* update, const fd_tensor* grad,
+                       const fd_tensor* value, const fd_tensor* mean, const fd_tensor* variance,
+                       const fd_tensor* steps) {
+    fd_update wrong = *update;
+    wrong.epsilon *= 1.01;
+    return good->nn->adamw_update(device, stream, &wrong, grad, value, mean, variance, steps);
+  };
+  table.fill = [](void* device, void* stream, double value, const fd_tensor* out) {
+    fd_tensor longer = *out;
+    if (out->ndim == 1) ++longer.shape[0];
+    return good->fill(device, stream, value, &longer);
+  };
+  table.combine = [](void* device, void* stream, const void* const* in, int32_t inputs, void* out,
+                     int64_t count, fd_dtype dtype, fd_op op, double scale) {
+    const fd_dtype unsigned_type = dtype == FD_I16 ? FD_U16 : dtype;
+    return good->combine(device, stream, in, inputs, out, count, unsigned_type, op, scale);
+  };
+}
+
+fd_status pick_fault(void* /*context*/, const fd_settings* settings, const char** /*detail*/) {
+  const std::string_view fault = services->setting(settings, "TEST_FAULT");
+  table = *good;
+  nn = *good->nn;
+  table.nn = fault == "no_nn" ? nullptr : &nn;
+  if (fault == "no_fold") table.fold = nullptr;
+  if (fault == "arithmetic") break_arithmetic();
+  return FD_OK;
+}
+
+}  // namespace
+
+const fd_plugin* fd_plugin_entry(const fd_services* given) {
+  void* cpu = dlopen(FD_CPU_PLUGIN, RTLD_NOW);
+  if (cpu == nullptr) return nullptr;
+  services = given;
+  plugin = *reinterpret_cast<decltype(&fd_plugin_entry)>(dlsym(cpu, "fd_plugin_entry"))(given);
+  good = static_cast<const fd_compute_table*>(plugin.table);
+  table = *good;
+  plugin.name = "wrong";
+  plugin.probe = pick_fault;
+  plugin.table = &table;
+  return &plugin;
+}
