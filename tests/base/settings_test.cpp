@@ -1,0 +1,87 @@
+#include "base/settings.hpp"
+
+#include <gmock/gmock.h>
+#include <sys/stat.h>
+
+#include <cmath>
+#include <fstream>
+
+#include "base/cores.hpp"
+#include "base/error.hpp"
+#include "base/os.hpp"
+#include "support/process.hpp"
+
+namespace {
+
+TEST(Settings, BlanksAndLetterCaseDoNotMatter) {
+  fd::Settings settings;
+  const char* given[] = {"FD_COMM= SHM + Gloo\r", "FD_CHECK=Off", "FD_TIMEOUT=INF",
+                         "FD_COMPUTE=/Some/Path.so", nullptr};
+  settings.set_all(given);
+  EXPECT_EQ(settings.text("FD_COMM"), "shm+gloo");
+  EXPECT_EQ(settings.text("FD_COMPUTE"), "/Some/Path.so");
+  EXPECT_FALSE(settings.flag("FD_CHECK"));
+  EXPECT_TRUE(std::isinf(settings.number("FD_TIMEOUT")));
+}
+
+TEST(Settings, ABadValueNamesItsVariable) {
+  for (const char* bad : {"FD_TIMEOUT=0", "FD_TIMEOUT=nan", "FD_TIMEOUT=5s", "FD_CHECK=2",
+                          "FD_THREADS=-1", "FD_LOG=loud", "FD_TIMOUT=5"}) {
+    const char* given[] = {bad, nullptr};
+    EXPECT_THAT([&] { fd::Settings().set_all(given); },
+                testing::ThrowsMessage<fd::Error>(testing::HasSubstr(fd::split(bad, '=')[0])));
+  }
+}
+
+TEST(Settings, TheManualHasEachWithItsDefaultAndMeaning) {
+  const std::string manual = fd::read_small_file(FD_SOURCE_DIR "/docs/settings.md");
+  for (const fd::SettingSpec& spec : fd::setting_specs()) {
+    const std::string value =
+        *spec.default_value != 0 ? fd::cat("`", spec.default_value, "` ") : "";
+    EXPECT_THAT(manual,
+                testing::HasSubstr(fd::cat("| `", spec.name, "` | ", value, "| ", spec.help)));
+  }
+}
+
+fd::CoreLimits cores_from(int first, int count, double quota = 0) {
+  fd::CoreLimits limits{{}, quota};
+  for (int core = first; core < first + count; ++core) limits.allowed.push_back(core);
+  return limits;
+}
+
+TEST(Cores, RanksShareTheCoresAndTheQuota) {
+  const auto share = [](const std::vector<fd::CoreLimits>& ranks) {
+    const fd::CoreShare mine = fd::share_cores(ranks[0], ranks);
+    return std::pair(mine.threads, mine.crowded);
+  };
+  EXPECT_EQ(share({cores_from(0, 64), cores_from(0, 64)}), std::pair(32, false));
+  EXPECT_EQ(share({cores_from(0, 64, 2), cores_from(0, 64, 2)}), std::pair(1, false));
+  EXPECT_EQ(share({cores_from(0, 4), cores_from(4, 4)}), std::pair(4, false));
+  EXPECT_EQ(share({cores_from(0, 2), cores_from(0, 2), cores_from(0, 2)}), std::pair(1, true));
+}
+
+TEST(Cores, TheTightestQuotaUpTheHierarchyCounts) {
+  const fd::test::TempDir temp;
+  const std::string root = temp.path();
+  const auto write = [&](const char* name, const std::string& text) {
+    std::ofstream(root + name) << text;
+  };
+  for (const char* folder : {"/two", "/two/job", "/two/job/step", "/one"}) {
+    mkdir((root + folder).c_str(), 0700);
+  }
+  write("/cgroup", "0::/job/step\n");
+  write("/mountinfo", "30 20 0:26 / " + root + "/two rw shared:4 - cgroup2 cgroup2 rw\n");
+  write("/two/job/step/cpu.max", "max 100000\n");
+  EXPECT_EQ(fd::cgroup_quota(root), 0);
+  write("/two/job/cpu.max", "200000 100000\n");
+  EXPECT_EQ(fd::cgroup_quota(root), 2);
+
+  write("/cgroup", "3:cpu,cpuacct:/docker/abc\n");
+  write("/mountinfo",
+        "31 20 0:27 /docker/abc " + root + "/one rw - cgroup cgroup rw,cpu,cpuacct\n");
+  write("/one/cpu.cfs_quota_us", "150000\n");
+  write("/one/cpu.cfs_period_us", "100000\n");
+  EXPECT_EQ(fd::cgroup_quota(root), 1.5);
+}
+
+}  // namespace

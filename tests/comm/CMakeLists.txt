@@ -1,0 +1,17 @@
+fd_add_test_program(comm_test
+  algorithms_test.cpp failures_test.cpp groups_test.cpp requests_test.cpp)
+add_dependencies(comm_test fd_comm_shm)
+if(TARGET fd_comm_gloo)
+  add_dependencies(comm_test fd_comm_gloo)
+  target_compile_definitions(comm_test PRIVATE FD_TEST_GLOO)
+endif()
+if(TARGET fd_compute_sim)
+  add_dependencies(comm_test fd_compute_sim)
+  target_compile_definitions(comm_test PRIVATE FD_TEST_SIM)
+endif()
+fd_add_test(comm COMMAND comm_test LABELS sanitize)
+set_property(GLOBAL APPEND PROPERTY FD_SANITIZED comm_test)
+
+# It replaces operator new, so it is a program of its own.
+fd_add_test_program(steady_test steady_test.cpp)
+fd_add_test(comm.steady COMMAND steady_test)
