@@ -95,7 +95,7 @@ struct ReluGrad {
   FD_HD void operator()(int64_t item) const {
     const Quad output = quads.get(y, item);
     Quad grad = quads.get(dy, item);
-    for (int k = 0; k < 4; ++k) grad.v[k] = output.v[k] > 0 ? grad.v[k] : 0.0F;
+    for (int k = 0; k < 4; ++k) grad.v[k] = output.v[k] <= 0 ? 0.0F : grad.v[k];
     quads.put(dx, item, grad);
   }
 };

@@ -82,7 +82,7 @@ struct MaxPoolGrad {
     float grad = 0;
     if (bottom <= height && right <= width) {
       best = tiles.maximum(x, tile);
-      if (!relu || best.value > 0) grad = dy.at(tile, tile.h, tile.w);
+      grad = relu && best.value <= 0 ? 0.0F : dy.at(tile, tile.h, tile.w);
     }
     for (int64_t h = bottom - tiles.k; h < lesser(bottom, height); ++h) {
       for (int64_t w = right - tiles.k; w < lesser(right, width); ++w) {
