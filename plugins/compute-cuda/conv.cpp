@@ -85,7 +85,12 @@ void conv2d_input_grad(Work& work, const fd_conv2d_options* options, Tensor dy, 
 
 void conv2d_weight_grad(Work& work, const fd_conv2d_options* options, Tensor x, Tensor dy,
                         Tensor dw, Tensor db, fd_nn_flags flags) {
-  convolve(work, *options, {x, dw, dy}, kFilter, (flags & FD_NN_ACCUMULATE) != 0);
+  constexpr int64_t kSmallFilter = 512;
+  if (count_of(*dw) <= kSmallFilter && count_of(*x) > 0 && is_row_major(*x) && is_row_major(*dy)) {
+    small_filter_grad(work, *options, x, dy, dw, flags);
+  } else {
+    convolve(work, *options, {x, dw, dy}, kFilter, (flags & FD_NN_ACCUMULATE) != 0);
+  }
   if (db != nullptr) bias_grad(work, dy, db, flags);
 }
 

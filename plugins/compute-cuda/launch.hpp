@@ -31,6 +31,8 @@ inline float* floats(const fd_tensor* t) {
   return t != nullptr ? static_cast<float*>(t->data) : nullptr;
 }
 
+inline Nchw nchw(const int64_t* values) { return {values[0], values[1], values[2], values[3]}; }
+
 // The stride of a dimension of size 1 means nothing, so both layouts may fit one tensor.
 inline bool is_row_major(const fd_tensor& t) {
   int64_t stride = 1;

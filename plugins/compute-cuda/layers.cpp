@@ -10,9 +10,7 @@ Quads quads_of(std::initializer_list<Tensor> tensors) {
           std::ranges::all_of(tensors, [](Tensor t) { return is_aligned(t->data); })};
 }
 
-Image image_of(Tensor t) {
-  return {floats(t), {t->strides[0], t->strides[1], t->strides[2], t->strides[3]}};
-}
+Image image_of(Tensor t) { return {floats(t), nchw(t->strides)}; }
 
 }  // namespace
 
@@ -36,7 +34,7 @@ void relu_grad(Work& work, Tensor y, Tensor dy, Tensor dx) {
 }
 
 void maxpool2d(Work& work, int32_t k, Tensor x, Tensor y) {
-  const Tiles tiles{{y->shape[0], y->shape[1], y->shape[2], y->shape[3]}, k, !is_row_major(*x)};
+  const Tiles tiles{nchw(y->shape), k, !is_row_major(*x)};
   launch(work, tiles.items(), MaxPool{tiles, image_of(x), image_of(y)});
 }
 

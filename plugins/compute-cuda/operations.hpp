@@ -18,6 +18,9 @@ void combine(Work& work, const void* const* in, int32_t inputs, void* out, int64
 void fold(Work& work, Tensor in, fd_op op, Tensor out);
 void bias_grad(Work& work, Tensor dy, Tensor db, fd_nn_flags flags);
 void sum_squares(Work& work, Tensor x, Tensor out, fd_nn_flags flags);
+// For x and dy that are row-major and not empty.
+void small_filter_grad(Work& work, const fd_conv2d_options& options, Tensor x, Tensor dy, Tensor dw,
+                       fd_nn_flags flags);
 
 // gemm.cpp
 void gemm(Work& work, Tensor a, Tensor b, Tensor bias, Tensor c, fd_nn_flags flags);

@@ -45,7 +45,7 @@ void fold_as(Work& work, const fd_tensor& in, fd_op op, void* out) {
   launch(work, 1, kernel);
 }
 
-// Runs ChannelSums or ColumnSums, and joins the parts if there are several.
+// Runs ChannelSums or one of its like, and joins the parts if there are several.
 template <class Sums>
 void sum_channels(Work& work, Sums sums) {
   const int64_t items = sums.channels * sums.parts;
@@ -100,6 +100,24 @@ void bias_grad(Work& work, Tensor dy, Tensor db, fd_nn_flags flags) {
     sum_channels(work, ChannelSums<float>{floats(dy), terms / inner, channels, inner,
                                           parts_for(terms, kWarpShare), false, totals});
   }
+}
+
+void small_filter_grad(Work& work, const fd_conv2d_options& options, Tensor x, Tensor dy, Tensor dw,
+                       fd_nn_flags flags) {
+  constexpr int64_t kRowsShare = 16;
+  sum_channels(work, FilterSums{floats(x),
+                                floats(dy),
+                                nchw(x->shape),
+                                nchw(dy->shape),
+                                nchw(dw->shape),
+                                nchw(dw->strides),
+                                options.stride_h,
+                                options.stride_w,
+                                options.pad_h,
+                                options.pad_w,
+                                count_of(*dw),
+                                parts_for(dy->shape[0] * dy->shape[2], kRowsShare),
+                                {dw->data, FD_F32, (flags & FD_NN_ACCUMULATE) != 0}});
 }
 
 void sum_squares(Work& work, Tensor x, Tensor out, fd_nn_flags flags) {

@@ -68,7 +68,13 @@ FD_HD void store_float(void* data, fd_dtype dtype, int64_t i, T value) {
     if (dtype == FD_F16) static_cast<__half*>(data)[i] = __float2half_rn(value);
     if (dtype == FD_BF16) static_cast<__nv_bfloat16*>(data)[i] = __float2bfloat16_rn(value);
   } else {
-    const auto wide = static_cast<double>(value);
+    auto wide = static_cast<double>(value);
+    if constexpr (std::is_integral_v<T>) {
+      // One bit stands for those that a double can't hold, so that the value is rounded only once.
+      if (fabs(wide) >= 0x1p53 && (value & 0x7ff) != 0) {
+        wide = static_cast<double>((value & ~T{0x7ff}) | 0x800);
+      }
+    }
     if (dtype == FD_F16) static_cast<__half*>(data)[i] = __double2half(wide);
     if (dtype == FD_BF16) static_cast<__nv_bfloat16*>(data)[i] = __double2bfloat16(wide);
   }

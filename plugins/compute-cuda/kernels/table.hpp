@@ -3,6 +3,7 @@
 
 #include "activations.hpp"
 #include "elementwise.hpp"
+#include "filter_sums.hpp"
 #include "pooling.hpp"
 #include "reductions.hpp"
 #include "tokens.hpp"
@@ -23,12 +24,12 @@ struct KernelList {
   }
 };
 
-using Kernels =
-    KernelList<Convert<float>, Convert<double>, Convert<int64_t>, Convert<uint64_t>, Fill,
-               Axpby<float>, Axpby<double>, Combine<float>, Combine<double>, Combine<int64_t>,
-               Combine<uint64_t>, Fold<double>, Fold<int64_t>, Fold<uint64_t>, ChannelSums<float>,
-               ChannelSums<double>, ColumnSums, Activate, ActivateRows, ReluGrad, MaxPool,
-               MaxPoolGrad, Embed, EmbedGrad, CrossEntropy, Sgd, AdamCount, AdamW, Average>;
+using Kernels = KernelList<Convert<float>, Convert<double>, Convert<int64_t>, Convert<uint64_t>,
+                           Fill, Axpby<float>, Axpby<double>, Combine<float>, Combine<double>,
+                           Combine<int64_t>, Combine<uint64_t>, Fold<double>, Fold<int64_t>,
+                           Fold<uint64_t>, ChannelSums<float>, ChannelSums<double>, ColumnSums,
+                           FilterSums, Activate, ActivateRows, ReluGrad, MaxPool, MaxPoolGrad,
+                           Embed, EmbedGrad, CrossEntropy, Sgd, AdamCount, AdamW, Average>;
 
 // What cudaLaunchKernel takes for one of Kernels. Its parameters are (Kernel, int64_t items).
 const void* kernel_function(int index);
