@@ -104,7 +104,7 @@ def train(rank: int, args: argparse.Namespace, meeting: str) -> None:
     model: nn.Module = nn.Sequential(*preset.layers()).to(args.device)
     # oneDNN and tensor cores are at their best with channels last, and cuDNN's f32 kernels without.
     if args.device == "cpu" or args.tf32:
-        model = model.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+        model = model.to(memory_format=torch.channels_last)
     if args.ranks > 1:
         os.environ.setdefault("GLOO_SOCKET_IFNAME", "lo")
         dist.init_process_group("gloo", f"file://{meeting}", rank=rank, world_size=args.ranks)

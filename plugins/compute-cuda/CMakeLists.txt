@@ -11,19 +11,27 @@ if(NOT problem)
   endif()
 endif()
 if(NOT problem)
-  # Ampere and Hopper, and PTX that the driver compiles for later GPUs.
-  if(NOT DEFINED CMAKE_CUDA_ARCHITECTURES AND NOT DEFINED ENV{CUDAARCHS})
-    set(CMAKE_CUDA_ARCHITECTURES 80-real 90 CACHE STRING "GPU architectures to compile for")
+  # An nvcc that refuses the host's compiler must not stop the rest of the build.
+  if(NOT DEFINED ENV{CUDACXX})
+    set(ENV{CUDACXX} ${CUDAToolkit_NVCC_EXECUTABLE})
   endif()
-  if(NOT CMAKE_CUDA_COMPILER AND NOT DEFINED ENV{CUDACXX})
-    set(CMAKE_CUDA_COMPILER ${CUDAToolkit_NVCC_EXECUTABLE})
+  include(CheckLanguage)
+  check_language(CUDA)
+  if(NOT CMAKE_CUDA_COMPILER)
+    unset(CMAKE_CUDA_COMPILER CACHE)
+    set(problem "$ENV{CUDACXX} can't compile (CUDAHOSTCXX may name a compiler that it supports)")
   endif()
-  enable_language(CUDA)
 endif()
 if(problem)
   fd_missing(CUDA "${problem}")
   return()
 endif()
+
+# Ampere and Hopper, and PTX that the driver compiles for later GPUs.
+if(NOT DEFINED CMAKE_CUDA_ARCHITECTURES AND NOT DEFINED ENV{CUDAARCHS})
+  set(CMAKE_CUDA_ARCHITECTURES 80-real 90 CACHE STRING "GPU architectures to compile for")
+endif()
+enable_language(CUDA)
 
 # tests/gpu links these same objects to its doubles of the libraries.
 add_library(fd_compute_cuda_host OBJECT
