@@ -1,0 +1,50 @@
+/* One rank of the launch tests. It joins the world, sums the ranks' numbers and reports.
+ *
+ *   launch_probe at URL     Meets there.
+ *   launch_probe twice      Does it again after cleanup.
+ *   launch_probe forever    Goes on summing until that fails.
+ *   launch_probe exit R S   Does the same, but rank R returns S at once. */
+#include <flexdist/fd.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+static void must(fd_status status) {
+  if (status == FD_OK) return;
+  fprintf(stderr, "probe failed: %s\n", fd_last_error());
+  exit(1);
+}
+
+static int sum_of_ranks(void) {
+  int32_t number = fd_rank(NULL) + 1;
+  const fd_tensor tensor = fd_host_vector(&number, 1, FD_I32);
+  must(fd_all_reduce(NULL, &tensor, FD_SUM, NULL));
+  return number;
+}
+
+static void join_and_report(const char* rendezvous) {
+  const fd_group_options options = {.struct_size = sizeof options, .rendezvous = rendezvous};
+  fd_config config = {sizeof config};
+  must(rendezvous ? fd_init_with_options(&options) : fd_init_from_env());
+  must(fd_get_config(NULL, &config));
+  printf("rank %d of %d: sum %d, local rank %d of %d, %d hosts, %s\n", config.rank,
+         config.world_size, sum_of_ranks(), config.local_rank, config.local_size, config.host_count,
+         config.comm);
+  fflush(stdout);
+}
+
+int main(int argc, char** argv) {
+  const char* mode = argc > 1 ? argv[1] : "";
+  const int exits = strcmp(mode, "exit") == 0 && argc == 4;
+  join_and_report(strcmp(mode, "at") == 0 ? argv[2] : NULL);
+  if (strcmp(mode, "twice") == 0) {
+    must(fd_cleanup());
+    join_and_report(NULL);
+  }
+  if (exits && fd_rank(NULL) == atoi(argv[2])) return atoi(argv[3]);
+  if (exits || strcmp(mode, "forever") == 0) {
+    for (;;) sum_of_ranks();
+  }
+  must(fd_cleanup());
+  return 0;
+}
