@@ -10,6 +10,7 @@ const std::vector<Subcommand> kSubcommands = {
     // One line each: {name, its function of commands.hpp, summary}.
     {"run", run_command, "Start a program as several ranks on this machine"},
     {"check", check_command, "Test the plugins against a reference"},
+    {"info", info_command, "Show the plugins, the one that would be chosen, and the settings"},
 };
 
 void print_message(std::string_view kind, std::string_view message) {
