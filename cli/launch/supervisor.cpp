@@ -207,7 +207,7 @@ class Supervisor {
       if (now < rank.stop_limit) continue;
       rank.stop_limit = INFINITY;
       fail({rank.name + " was stopped for longer than FD_TIMEOUT"});
-      terminate_time_ = now;
+      terminate_time_ = std::min(terminate_time_, blame_.settled_time());
     }
     if (now >= terminate_time_) ask_to_end(SIGTERM);
     if (now >= kill_time_) {
