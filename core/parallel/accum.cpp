@@ -79,6 +79,7 @@ double fd_grad_accum::finish(const fd_tensor* grads, int32_t count, fd_stream* g
   std::exception_ptr refusal;
   try {
     check_grads(grads, count, true);
+    given = place_.stream(given);
   } catch (const fd::Error&) {
     refusal = std::current_exception();
   }
@@ -87,7 +88,7 @@ double fd_grad_accum::finish(const fd_tensor* grads, int32_t count, fd_stream* g
   const fd_call weights = fd::parallel::Place().call(nullptr, "accumulated weights");
   if (!alone) fd::check(fd_all_reduce(group_, &tensor, FD_SUM, &weights));
   if (refusal) std::rethrow_exception(refusal);
-  fd::require(totals[1] == 0, "another rank's gradients were refused; its error says why");
+  fd::require(totals[1] == 0, "another rank's call was refused; its error says why");
 
   const double scale = totals[0] > 0 ? 1 / totals[0] : 1;
   in_order(given, [&](fd_stream* stream) {

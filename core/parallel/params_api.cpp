@@ -35,7 +35,8 @@ fd_status fd_params_broadcast(fd_params* params, fd_stream* stream) {
   return fd::guard(__func__, [&] {
     fd_params& set = fd::not_null(params, "params");
     set.require_idle();
-    set.or_abort([&] { fd::parallel::broadcast_values(set, set.place.stream(stream)); });
+    stream = set.place.stream(stream);
+    set.or_abort([&] { fd::parallel::broadcast_values(set, stream); });
   });
 }
 
@@ -45,7 +46,8 @@ fd_status fd_params_gather(fd_params* params, int32_t index, fd_stream* stream) 
     set.require_committed();
     const int32_t layer = set.at(index).layer;
     if (set.options.sharding != FD_SHARD_FULL) return;
-    set.or_abort([&] { fd::parallel::gather_layer(set, layer, 1, set.place.stream(stream)); });
+    stream = set.place.stream(stream);
+    set.or_abort([&] { fd::parallel::gather_layer(set, layer, 1, stream); });
   });
 }
 

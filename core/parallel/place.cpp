@@ -81,6 +81,14 @@ bool Place::holds(const fd_tensor& tensor) const {
   return tensor.device_kind == kind_ && (is_host() || tensor.device_index == index_);
 }
 
+fd_stream* Place::stream(fd_stream* given) const {
+  if (is_host() || given == nullptr) return default_stream_;
+  const fd_tensor nothing = vector(nullptr, 0, FD_F32);
+  if (fd_fill(given, 0, &nothing) == FD_OK) return given;
+  fail(FD_ERR_INVALID_ARGUMENT, "the stream does not belong to ", name(),
+       ", where the tensors lie");
+}
+
 fd_call Place::call(fd_stream* stream, const char* label) const {
   auto options = sized<fd_call>();
   options.stream = is_host() ? nullptr : stream;

@@ -35,9 +35,8 @@ class Place {
   [[nodiscard]] bool holds(const fd_tensor& tensor) const;
   [[nodiscard]] std::string name() const { return device_text(kind_, index_); }
 
-  [[nodiscard]] fd_stream* stream(fd_stream* given) const {
-    return is_host() || given == nullptr ? default_stream_ : given;
-  }
+  // Refuses another device's stream here, where that still breaks nothing.
+  [[nodiscard]] fd_stream* stream(fd_stream* given) const;
   // Options for a collective that is ordered with the stream.
   [[nodiscard]] fd_call call(fd_stream* stream, const char* label) const;
   [[nodiscard]] fd_tensor vector(void* data, int64_t count, fd_dtype dtype) const;

@@ -75,9 +75,10 @@ void fd_reducer::gather(int32_t index, fd_stream* given) {
   require_pass();
   const int32_t layer = set_.at(index).layer;
   if (set_.options.sharding != FD_SHARD_FULL) return;
+  fd_stream* stream = place_.stream(given);
   or_end_step([&] {
-    fd::parallel::gather_layer(set_, layer, -1, place_.stream(given));
-    open_layer(layer, place_.stream(given));
+    fd::parallel::gather_layer(set_, layer, -1, stream);
+    open_layer(layer, stream);
   });
 }
 

@@ -49,6 +49,10 @@ void lay_out_side(fd_params& set, const Lane& lane, int side, void (*take)(Bucke
 
 // Values and gradients lie apart, since one layer's values arrive while another's gradients leave.
 void lay_out_shared(fd_params& set, const Lane& lane, Arena& arena) {
+  for (Bucket& bucket : set.buckets) {
+    if (bucket.lane != &lane || !bucket.transient) continue;
+    bucket.value_part = arena.take(bucket.part, bucket.params[0]->given.dtype);
+  }
   for (const auto take : {take_shared_values, take_shared_grads}) {
     for (Bucket& bucket : set.buckets) {
       if (bucket.lane == &lane && !bucket.transient) take(bucket, arena);
@@ -69,9 +73,8 @@ void lay_out_local(fd_params& set, Arena& arena) {
       bucket.grads =
           bucket.in_place ? flat(first.grad) : arena.take(bucket.length, first.grad_dtype);
     }
-    if (!bucket.transient) continue;
-    bucket.value_part = arena.take(bucket.part, first.given.dtype);
-    if (bucket.has_grads) bucket.grad_part = arena.take(bucket.part, first.grad_dtype);
+    if (!bucket.transient || !bucket.has_grads) continue;
+    bucket.grad_part = arena.take(bucket.part, first.grad_dtype);
   }
   for (Lane& lane : set.lanes) {
     lane.flags_as_bool = arena.take(std::ssize(lane.params), FD_BOOL);
