@@ -130,11 +130,15 @@ TEST_P(HostsWith, LocalRanksComeFromTheRealHosts) {
 }
 
 TEST_P(HostsWith, ACutLinkEndsInAnErrorThatNamesTheRankBehindIt) {
-  // Rank 2 cuts its own node off, once it has reported.
-  const Outcome outcome = launch({2, 1}, {"bash", "-c", R"(export FD_TIMEOUT=4
-      test "${RANK:-$OMPI_COMM_WORLD_RANK}" = 2 || exec "$1" forever
-      "$1" forever > >(read -r && "$0" cut node2) 2>/dev/null)",
-                                          kHostsScript, kProbe});
+  // Rank 2 cuts its own node off once it has reported. Rank 0 mends the link after its error, or
+  // mpirun would wait for ever for its daemon there.
+  const std::string script = R"(export FD_TIMEOUT=4
+      case ${RANK:-$OMPI_COMM_WORLD_RANK} in
+        0) "$1" forever || { "$0" mend node2; exit 1; };;
+        1) "$1" forever; exit 0;;
+        2) "$1" forever > >(read -r && "$0" cut node2) 2>/dev/null; exit 0;;
+      esac)";
+  const Outcome outcome = launch({2, 1}, {"bash", "-c", script, kHostsScript, kProbe});
   EXPECT_GT(outcome.status, 0) << outcome;
   EXPECT_THAT(outcome.err, testing::ContainsRegex("probe failed: [^\n]*rank 2")) << outcome;
 }
