@@ -35,7 +35,8 @@ TEST(Mpi, IsNotEnteredAgainAfterATransferThatItCannotCancel) {
   const Job job = Job::launched({"mpi"}, 2, {kMpiRanks, "abandoned"}, {{"FD_CHECK", "0"}});
   EXPECT_TRUE(job.failed("send", FD_ERR_TIMEOUT, {}, 0));
   EXPECT_TRUE(job.failed("world", FD_ERR_STATE, {"MPI can't be used again"}, 0));
-  EXPECT_GT(job.outcome.status, 0) << job.outcome;
+  // Rank 1 does not wait in MPI_Finalize for a rank that has skipped it.
+  EXPECT_EQ(job.outcome.status, 0) << job.outcome;
 }
 
 TEST(Mpi, ACollectiveThatSticksEndsTheJobWithAMessage) {
