@@ -31,6 +31,9 @@ TEST(Kit, PassesTheCpuWithIm2colAndNarrowerVectors) {
   auto info = flexdist::sized<fd_device_info>();
   check(fd_device_get_info(device.get(), &info));
   EXPECT_THAT(info.description, HasSubstr("im2col"));
+#if defined(__x86_64__)
+  EXPECT_THAT(info.description, HasSubstr(__builtin_cpu_supports("avx512vl") ? "avx2" : "sse2"));
+#endif
   expect_conforms(device);
 }
 
