@@ -1,5 +1,10 @@
 # The layers, lowest first. Each includes only those before it.
-set(layers base runtime compute comm parallel)
+set(layers base runtime compute comm parallel checkpoint)
+
+find_path(FD_JSON_INCLUDE_DIR nlohmann/json.hpp)
+if(NOT FD_JSON_INCLUDE_DIR)
+  message(FATAL_ERROR "flexdist needs the headers of nlohmann-json: install nlohmann-json3-dev")
+endif()
 
 foreach(layer IN LISTS layers)
   file(GLOB sources CONFIGURE_DEPENDS ${layer}/*.cpp)
@@ -9,6 +14,7 @@ endforeach()
 # The tests of the core's insides link these objects; everyone else links the shared library.
 add_library(flexdist_core OBJECT ${core_sources})
 target_include_directories(flexdist_core PUBLIC ${CMAKE_CURRENT_SOURCE_DIR})
+target_include_directories(flexdist_core SYSTEM PRIVATE ${FD_JSON_INCLUDE_DIR})
 target_link_libraries(flexdist_core PUBLIC flexdist_headers Threads::Threads ${CMAKE_DL_LIBS})
 target_compile_definitions(flexdist_core PRIVATE FD_VERSION="${PROJECT_VERSION}")
 target_compile_options(flexdist_core PRIVATE -fno-semantic-interposition -fopenmp-simd)

@@ -15,6 +15,7 @@
 #define FLEXDIST_FD_H
 
 #include <flexdist/base.h>
+#include <flexdist/checkpoint.h>
 #include <flexdist/collectives.h>
 #include <flexdist/device.h>
 #include <flexdist/group.h>
@@ -25,6 +26,7 @@
 #include <flexdist/nn.h>
 #include <flexdist/params.h>
 #include <flexdist/request.h>
+#include <flexdist/safetensors.h>
 #include <flexdist/state.h>
 #include <flexdist/tensor.h>
 

@@ -55,6 +55,10 @@ using GradAccum = std::unique_ptr<fd_grad_accum, Deleter<fd_grad_accum_free>>;
 using Params = std::unique_ptr<fd_params, Deleter<fd_params_free>>;
 using Reducer = std::unique_ptr<fd_reducer, Deleter<fd_reducer_free>>;
 using Optimizer = std::unique_ptr<fd_optimizer, Deleter<fd_optimizer_free>>;
+using CheckpointItems = std::unique_ptr<fd_checkpoint_items, Deleter<fd_checkpoint_items_free>>;
+using Checkpointer = std::unique_ptr<fd_checkpointer, Deleter<fd_checkpointer_close>>;
+using Checkpoint = std::unique_ptr<fd_checkpoint, Deleter<fd_checkpoint_free>>;
+using Safetensors = std::unique_ptr<fd_safetensors, Deleter<fd_safetensors_free>>;
 using State = std::unique_ptr<fd_state, Deleter<fd_state_free>>;
 using Mesh = std::unique_ptr<fd_mesh, Deleter<fd_mesh_free>>;
 

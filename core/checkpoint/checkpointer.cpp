@@ -1,0 +1,45 @@
+#include "checkpoint/checkpointer.hpp"
+
+#include "checkpoint/arguments.hpp"
+#include "checkpoint/json.hpp"
+
+fd_checkpointer::fd_checkpointer(fd_group* group, const char* folder,
+                                 const fd_checkpointer_options* options)
+    : team_(group) {
+  team_.together([&] {
+    options_ = fd::read_struct(options, "options");
+    fd::require(options_.keep >= 0, "options->keep is ", options_.keep);
+    if ((options_.flags & ~uint32_t{FD_CHECKPOINTER_READ_ONLY}) != 0) {
+      fd::fail(FD_ERR_UNSUPPORTED, "options->flags has the unknown value ", options_.flags);
+    }
+    fd::require(fd::not_null(folder, "folder") != '\0', "the folder's name is empty");
+    folder_.emplace(folder);
+  });
+  team_.require_same(options_.flags, "flags");
+  if (read_only()) return;
+  team_.together([&] {
+    if (team_.rank == 0) folder_->claim();
+  });
+  team_.together([&] { folder_->require_claimed(); });
+}
+
+void fd_checkpointer::require_writer() const {
+  if (read_only()) fd::fail(FD_ERR_STATE, folder_->path(), " was opened only to be read");
+}
+
+const char* fd_checkpointer::start_afresh(const char* const* also) {
+  require_writer();
+  const std::string aside = team_.from_first([&] {
+    std::vector<std::string> names;
+    for (; also != nullptr && *also != nullptr; ++also) {
+      const std::string& name = names.emplace_back(*also);
+      fd::require(!name.empty() && name[0] != '.' && name.find('/') == std::string::npos,
+                  fd::checkpoint::shown(name), " is not a plain name in the folder");
+    }
+    folder_->claim();
+    return folder_->set_aside(-1, names);
+  });
+  latest_step_ = -1;
+  moved_to_ = folder_->path_of(aside);
+  return aside.empty() ? nullptr : moved_to_.c_str();
+}

@@ -1,0 +1,105 @@
+#include "checkpoint/items.hpp"
+
+#include "base/abi.hpp"
+#include "base/tensor.hpp"
+#include "checkpoint/json.hpp"
+#include "checkpoint/safetensors.hpp"
+
+namespace fd::checkpoint {
+namespace {
+
+LivePiece checked_piece(LivePiece piece) {
+  json_text(piece.name);
+  try {
+    require(!piece.name.empty() && !is_reserved_name(piece.name),
+            "a name can't be empty or start with \"__\"");
+    stored_bytes(piece.data.dtype, piece.shape);
+    require(box_fits(piece.offset, piece.box_shape(), piece.shape), "the box ",
+            shape_text(piece.box_shape()), " at ", shape_text(piece.offset), " lies outside ",
+            shape_text(piece.shape));
+  } catch (const Error& error) {
+    fail(error.status(), "tensor ", shown(piece.name), ": ", error.what());
+  }
+  return piece;
+}
+
+LivePiece piece_of_box(const std::string& prefix, const fd_state_piece& box) {
+  return checked_piece(
+      {prefix + box.name, Sizes(box.shape, box.shape + box.data.ndim),
+       Sizes(box.box_offset, box.box_offset + box.data.ndim), box.data,
+       box.is_writer != 0 ? LivePiece::Writer::kThisRank : LivePiece::Writer::kAnother});
+}
+
+fd_state_piece piece_of_state(const fd_state* state, int32_t index) {
+  auto piece = sized<fd_state_piece>();
+  check(fd_state_get(state, index, &piece));
+  return piece;
+}
+
+// A set guards itself in fd_state_read and fd_state_write, which take whole pieces. Pieces may be
+// too large to copy at once, so only the cheapest goes that way: out, and back in if need be.
+void settle_state(fd_state* state, bool for_writing, fd_stream* stream) {
+  int32_t cheapest = -1;
+  int64_t least = INT64_MAX;
+  for (int32_t index = 0; index < fd_state_count(state) && least > 0; ++index) {
+    const fd_tensor data = piece_of_state(state, index).data;
+    const int64_t bytes = on_host(data) ? 0 : bytes_of(data);
+    if (bytes < least) std::tie(cheapest, least) = std::pair(index, bytes);
+  }
+  if (cheapest < 0) return;
+  std::vector<int64_t> room((least + 7) / 8);
+  fd_tensor copy = piece_of_state(state, cheapest).data;  // On the host, its own copy.
+  if (!on_host(copy)) {
+    copy.data = room.data();
+    copy.device_kind = FD_DEVICE_HOST;
+    copy.device_index = 0;
+  }
+  check(fd_state_read(state, cheapest, &copy, stream));
+  if (for_writing) check(fd_state_write(state, cheapest, &copy, stream));
+}
+
+}  // namespace
+
+LivePiece whole_piece(std::string name, const fd_tensor& data, LivePiece::Writer writer) {
+  return {std::move(name), Sizes(data.shape, data.shape + data.ndim), Sizes(data.ndim), data,
+          writer};
+}
+
+}  // namespace fd::checkpoint
+
+void fd_checkpoint_items::add_params(const std::string& prefix, fd_params* params,
+                                     fd_optimizer* optimizer) {
+  using namespace fd::checkpoint;
+  fd_state* created = nullptr;
+  fd::check(fd_state_new(params, optimizer, &created));
+  decltype(states)::value_type state(created, fd_state_free);
+  std::vector<LivePiece> added;
+  added.reserve(fd_state_count(created));
+  for (int32_t index = 0; index < fd_state_count(created); ++index) {
+    added.push_back(piece_of_box(prefix, piece_of_state(created, index)));
+  }
+  states.push_back(std::move(state));
+  pieces.insert(pieces.end(), added.begin(), added.end());
+}
+
+void fd_checkpoint_items::add_tensor(const std::string& name, const fd_tensor& tensor) {
+  using namespace fd::checkpoint;
+  fd::check_tensor(&tensor, "tensor");
+  pieces.push_back(checked_piece(whole_piece(name, tensor, LivePiece::Writer::kFirstRank)));
+}
+
+void fd_checkpoint_items::add_box(const fd_state_piece& box) {
+  fd::not_null(box.name, "box->name");
+  fd::check_tensor(&box.data, "box->data");
+  pieces.push_back(fd::checkpoint::piece_of_box("", box));
+}
+
+void fd_checkpoint_items::set_text(const std::string& key, const std::string& text) {
+  fd::checkpoint::json_text(key);
+  fd::checkpoint::json_text(text);
+  values[key] = text;
+}
+
+void fd_checkpoint_items::settle(bool for_writing, fd_stream* stream) const {
+  for (const auto& state : states) fd::checkpoint::settle_state(state.get(), for_writing, stream);
+}

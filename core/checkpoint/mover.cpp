@@ -1,0 +1,152 @@
+#include "checkpoint/mover.hpp"
+
+#include <flexdist/group.h>
+
+#include <algorithm>
+
+#include "base/abi.hpp"
+#include "base/kernels.hpp"
+#include "base/tensor.hpp"
+#include "checkpoint/json.hpp"
+
+namespace fd::checkpoint {
+namespace {
+
+constexpr int64_t kMoverBytes = 4 << 20;
+
+fd_tensor packed_like(const fd_tensor& like, void* data) {
+  return fd_host_tensor(data, like.ndim, like.shape, like.dtype);
+}
+
+// From its first element to its last. The strides are positive.
+int64_t spanned_bytes(const fd_tensor& stored) {
+  int64_t last = 0;
+  for (int d = 0; d < stored.ndim; ++d) last += (stored.shape[d] - 1) * stored.strides[d];
+  return (last + 1) * size_of(stored.dtype);
+}
+
+// `stored` gives the strides, in a file from byte `at`, of the elements of `live`. Cuts them into
+// boxes that span at most a buffer there, and visits those in the file's order.
+template <class Visit>
+void for_each_file_chunk(int64_t at, fd_tensor stored, const fd_tensor& live, const Visit& visit) {
+  if (spanned_bytes(stored) <= kMoverBytes) return visit(at, stored, live);
+  int dim = 0;
+  while (stored.shape[dim] == 1) ++dim;
+  const int64_t stride = stored.strides[dim] * size_of(stored.dtype);
+  const int64_t step = std::max<int64_t>(1, kMoverBytes / stride);
+  for (int64_t start = 0; start < live.shape[dim]; start += step) {
+    stored.shape[dim] = std::min(step, live.shape[dim] - start);
+    for_each_file_chunk(at + start * stride, stored, slice(live, dim, start, stored.shape[dim]),
+                        visit);
+  }
+}
+
+std::shared_ptr<void> untouched_buffer() {
+  return {operator new(kMoverBytes), [](void* data) { operator delete(data); }};
+}
+
+// In one dimension: where the two boxes' common part starts, and its length.
+std::pair<int64_t, int64_t> common_range(const StoredPiece& stored, const LivePiece& live, int d) {
+  const int64_t start = std::max(stored.offset[d], live.offset[d]);
+  return {start, std::min(stored.offset[d] + stored.shape[d], live.offset[d] + live.data.shape[d]) -
+                     start};
+}
+
+}  // namespace
+
+bool boxes_meet(const StoredPiece& stored, const LivePiece& live) {
+  for (int d = 0; d < live.data.ndim; ++d) {
+    if (common_range(stored, live, d).second <= 0) return false;
+  }
+  return true;
+}
+
+Mover::Mover(fd_group* group, fd_stream* stream, std::span<const LivePiece> pieces)
+    : stream_(stream), from_file_(untouched_buffer()) {
+  auto info = sized<fd_device_info>();
+  for (const LivePiece& piece : pieces) {
+    if (on_host(piece.data)) continue;
+    if (device_ == nullptr) {
+      check(fd_group_device(group, &device_));
+      check(fd_device_get_info(device_, &info));
+    }
+    if (piece.data.device_kind != info.kind || piece.data.device_index != info.index) {
+      fail(FD_ERR_INVALID_ARGUMENT, "tensor ", shown(piece.name), " lies on ",
+           device_text(piece.data.device_kind, piece.data.device_index),
+           ", but the group's device is ", device_text(info.kind, info.index));
+    }
+    // Even a contiguous box needs it, if the stored boxes cut across its rows.
+    if (!packed_on_device_) packed_on_device_ = device_buffer(FD_MEMORY_DEVICE);
+  }
+  packed_ = device_ == nullptr ? untouched_buffer() : device_buffer(FD_MEMORY_PINNED);
+  if (stream_ == nullptr && device_ != nullptr) stream_ = fd_device_default_stream(device_);
+  synchronize();
+}
+
+void Mover::synchronize() const {
+  if (stream_ != nullptr) check(fd_stream_synchronize(stream_));
+}
+
+Mover::Buffer Mover::device_buffer(fd_memory_kind kind) const {
+  void* data = nullptr;
+  check(fd_device_alloc(device_, kMoverBytes, kind, &data));
+  return {data, [device = device_](void* owned) { fd_device_dealloc(device, owned); }};
+}
+
+void Mover::write(const fd_tensor& live, ShardWriter& shard) {
+  const auto write_packed = [&](const fd_tensor& packed) {
+    shard.write({static_cast<const char*>(packed.data), static_cast<size_t>(bytes_of(packed))});
+  };
+  if (count_of(live) == 0) return;
+  if (on_host(live) && is_contiguous(live)) return write_packed(live);
+  const auto write_chunk = [&](int64_t /*at*/, const fd_tensor& /*stored*/, fd_tensor chunk) {
+    const fd_tensor packed = packed_like(chunk, packed_.get());
+    if (on_host(chunk)) {
+      copy_host(chunk, packed);
+      return write_packed(packed);
+    }
+    if (!is_contiguous(chunk)) {
+      const fd_tensor there = contiguous_like(chunk, packed_on_device_.get(), shape_of(chunk));
+      check(fd_copy(stream_, &chunk, &there));
+      chunk = there;
+    }
+    check(fd_copy(stream_, &chunk, &packed));
+    synchronize();
+    write_packed(packed);
+  };
+  for_each_file_chunk(0, packed_like(live, nullptr), live, write_chunk);
+}
+
+void Mover::read(ShardReader& shard, const StoredPiece& stored, const LivePiece& live) {
+  fd_tensor source = fd_host_tensor(nullptr, live.data.ndim, stored.shape.data(), live.data.dtype);
+  fd_tensor target = live.data;
+  int64_t at = stored.at;
+  for (int d = 0; d < target.ndim; ++d) {
+    const auto [start, length] = common_range(stored, live, d);
+    at += (start - stored.offset[d]) * source.strides[d] * size_of(source.dtype);
+    source.shape[d] = length;
+    target = slice(target, d, start - live.offset[d], length);
+  }
+  if (on_host(target) && is_contiguous(source) && is_contiguous(target)) {
+    return shard.read(at, {static_cast<char*>(target.data), static_cast<size_t>(bytes_of(target))});
+  }
+  for_each_file_chunk(at, source, target,
+                      [&](int64_t from, const fd_tensor& part, const fd_tensor& chunk) {
+                        read_chunk(shard, from, part, chunk);
+                      });
+}
+
+void Mover::read_chunk(ShardReader& shard, int64_t at, fd_tensor stored, const fd_tensor& live) {
+  stored.data = is_contiguous(stored) ? packed_.get() : from_file_.get();
+  shard.read(at, {static_cast<char*>(stored.data), static_cast<size_t>(spanned_bytes(stored))});
+  if (on_host(live)) return copy_host(stored, live);
+  const fd_tensor packed = packed_like(live, packed_.get());
+  copy_host(stored, packed);
+  const fd_tensor there =
+      is_contiguous(live) ? live : contiguous_like(live, packed_on_device_.get(), shape_of(live));
+  check(fd_copy(stream_, &packed, &there));
+  if (there.data != live.data) check(fd_copy(stream_, &there, &live));
+  synchronize();
+}
+
+}  // namespace fd::checkpoint

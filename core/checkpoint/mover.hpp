@@ -1,0 +1,38 @@
+// Moves elements between a shard and live memory, a few MiB at a time.
+#pragma once
+
+#include <flexdist/device.h>
+
+#include "checkpoint/items.hpp"
+#include "checkpoint/shard.hpp"
+
+namespace fd::checkpoint {
+
+class Mover {
+ public:
+  // Waits for the stream. Refuses pieces on a foreign device, and allocates all that it will need.
+  Mover(fd_group* group, fd_stream* stream, std::span<const LivePiece> pieces);
+
+  void synchronize() const;
+
+  // In row-major order.
+  void write(const fd_tensor& live, ShardWriter& shard);
+  // Fills what `live` has in common with `stored`.
+  void read(ShardReader& shard, const StoredPiece& stored, const LivePiece& live);
+
+ private:
+  using Buffer = std::shared_ptr<void>;
+
+  [[nodiscard]] Buffer device_buffer(fd_memory_kind kind) const;
+  void read_chunk(ShardReader& shard, int64_t at, fd_tensor stored, const fd_tensor& live);
+
+  fd_device* device_ = nullptr;  // Only if a piece lies there.
+  fd_stream* stream_;
+  Buffer from_file_;
+  Buffer packed_;  // Pinned, if there is a device.
+  Buffer packed_on_device_;
+};
+
+bool boxes_meet(const StoredPiece& stored, const LivePiece& live);
+
+}  // namespace fd::checkpoint

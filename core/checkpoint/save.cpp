@@ -1,0 +1,122 @@
+// Every rank writes a shard into a draft folder. Rank 0 adds the manifest and renames the folder.
+#include <flexdist/helpers.h>
+
+#include <algorithm>
+
+#include "base/log.hpp"
+#include "base/tensor.hpp"
+#include "checkpoint/checkpointer.hpp"
+#include "checkpoint/mover.hpp"
+#include "checkpoint/safetensors.hpp"
+
+namespace fd::checkpoint {
+namespace {
+
+// "w" for all of w, else as "w[0:2,4:8]".
+std::string key_in_shard(const LivePiece& piece) {
+  if (piece.box_shape() == piece.shape) return piece.name;
+  std::vector<std::string> ranges;
+  ranges.reserve(piece.data.ndim);
+  for (int d = 0; d < piece.data.ndim; ++d) {
+    ranges.push_back(cat(piece.offset[d], ":", piece.offset[d] + piece.data.shape[d]));
+  }
+  return cat(piece.name, "[", join(ranges, ","), "]");
+}
+
+// Lists in `manifest` every tensor that this rank has, even those that it doesn't write, so that
+// one which nobody writes is noticed.
+void write_own_shard(const Team& team, const std::string& folder, const fd_checkpoint_items& items,
+                     fd_stream* stream, Manifest& manifest) {
+  std::vector<const LivePiece*> written;
+  const fd_tensor bytes =
+      fd_host_vector(const_cast<char*>(items.blob.data()), std::ssize(items.blob), FD_U8);
+  const LivePiece blob = whole_piece(blob_name(team.rank), bytes, LivePiece::Writer::kThisRank);
+  const auto list = [&](const LivePiece& piece) {
+    manifest.declare(piece.name, piece.whole());
+    if (piece.written_by(team.rank) && count_of(piece.data) > 0) written.push_back(&piece);
+  };
+  for (const LivePiece& piece : items.pieces) list(piece);
+  if (!items.blob.empty()) list(blob);
+  // The format allows no padding, so only this order aligns every tensor.
+  std::stable_sort(written.begin(), written.end(), [](const LivePiece* a, const LivePiece* b) {
+    return size_of(a->data.dtype) > size_of(b->data.dtype);
+  });
+
+  fd_safetensors header;
+  header.add_metadata("format", "pt");
+  for (const LivePiece* piece : written) {
+    header.add(key_in_shard(*piece), piece->data.dtype, shape_of(piece->data));
+  }
+  const std::string& start = header.encode();
+  Mover mover(team.group, stream, items.pieces);
+  ShardWriter shard(cat(folder, "/", manifest.shard_file(team.rank)), manifest.block_bytes);
+  shard.write(start);
+  for (size_t i = 0; i < written.size(); ++i) {
+    const LivePiece& piece = *written[i];
+    mover.write(piece.data, shard);
+    manifest.tensors[piece.name].pieces.push_back(
+        {team.rank, std::ssize(start) + header.entries[i].offset, piece.offset, piece.box_shape()});
+  }
+  manifest.shards[team.rank] = shard.finish();
+}
+
+}  // namespace
+}  // namespace fd::checkpoint
+
+void fd_checkpointer::commit(const std::string& draft, const fd::checkpoint::Manifest& manifest) {
+  manifest.validate();
+  fd::checkpoint::OutputFile file(
+      folder_->path_of(fd::cat(draft, "/", fd::checkpoint::kManifestFile)));
+  file.write(manifest.encode());
+  file.sync();
+  const std::string aside = folder_->set_aside(latest_step_, {});
+  if (!aside.empty()) {
+    fd::log(FD_LOG_WARN, "moved the checkpoints that this run does not continue to ",
+            folder_->path_of(aside));
+  }
+  folder_->commit(draft, manifest.step);
+  if (options_.keep > 0) folder_->keep_newest(options_.keep);
+}
+
+void fd_checkpointer::save(int64_t step, const fd_checkpoint_items* items, fd_stream* stream) {
+  using namespace fd::checkpoint;
+  require_writer();
+  team_.require_same(step, "step");
+  fd::require(step >= 0, "the step is ", step);
+  fd::require(step >= latest_step_, "step ", step, " comes before step ", latest_step_,
+              ", which this run has reached; load an earlier checkpoint, or start afresh");
+  team_.together([&] { fd::not_null(items, "items").settle(false, stream); });
+  const std::string draft = team_.from_first([&] {
+    folder_->claim();
+    return folder_->new_draft();
+  });
+  try {
+    Manifest manifest{.step = step, .values = items->values};
+    manifest.shards.resize(team_.size);
+    std::string report;
+    team_.together([&] {
+      write_own_shard(team_, folder_->path_of(draft), *items, stream, manifest);
+      if (team_.rank != 0) report = manifest.encode_share(team_.rank);
+    });
+    const std::vector<std::string> reports = team_.gather(report);
+    team_.together([&] {
+      // Even after a failure every group gets its barrier, lest its other ranks wait in vain.
+      std::optional<fd::Error> failure;
+      for (fd_group* group : items->groups) {
+        const fd_status status = fd_checkpoint_barrier(group);
+        if (status != FD_OK && !failure) failure.emplace(status, fd_last_error());
+      }
+      if (failure) throw fd::Error(*failure);
+    });
+    fd::check(fd_checkpoint_barrier(team_.group));
+    team_.together([&] {
+      if (team_.rank != 0) return;
+      for (int rank = 1; rank < team_.size; ++rank) manifest.merge_share(rank, reports[rank]);
+      commit(draft, manifest);
+    });
+  } catch (...) {
+    if (team_.rank == 0) folder_->discard(draft);
+    throw;
+  }
+  latest_step_ = step;
+}
