@@ -70,7 +70,8 @@ std::unique_ptr<fd_checkpoint> fd_checkpointer::find(int64_t step) const {
     int64_t candidate = 0;
     fd::unpack_field(rest, candidate);
     try {
-      auto found = open_verified(team_, folder_->path_of_step(candidate), candidate);
+      auto found =
+          fd::checkpoint::open_verified(team_, folder_->path_of_step(candidate), candidate);
       found->passed_over = fd::join(damage, "\n");
       for (size_t i = 0; team_.rank == 0 && i < damage.size(); ++i) {
         fd::log(FD_LOG_WARN, damage[i], "; using step-", candidate, " instead");
