@@ -64,6 +64,7 @@ template <class Wide>
 void convert_through(const void* in, fd_dtype from, void* out, fd_dtype to, int64_t count) {
   Wide values[kConvertBlock];
   with_stored_type(from, [&]<class T>(T) {
+    // NOLINTNEXTLINE(bugprone-signed-char-misuse): an i8 is a number, and keeps its sign.
     for (int64_t i = 0; i < count; ++i) values[i] = static_cast<Wide>(static_cast<const T*>(in)[i]);
   });
   if (to == FD_BOOL) {

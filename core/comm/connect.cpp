@@ -93,6 +93,7 @@ Fabric connect_fabric(const Roster& roster, const std::shared_ptr<Watch>& watch)
   const Settings& settings = roster.settings;
   Fabric fabric;
   fabric.watch = watch;
+  fabric.trace = watch->monitor()->trace();
   fabric.device = roster.device->accelerator();
   fabric.hosts = number_hosts(roster.hosts);
   fabric.everyone.ranks.resize(watch->size());

@@ -15,7 +15,7 @@ namespace {
 // A rank that can't start still goes to the rendezvous to say so, but doesn't wait long for others.
 constexpr double kBadNewsSeconds = 10;
 constexpr size_t kMostProblemBytes = 1024;
-constexpr std::array kAgreedSettings{"FD_CHECK", "FD_STRICT", "FD_DETERMINISTIC"};
+constexpr std::array kAgreedSettings{"FD_CHECK", "FD_STRICT", "FD_DETERMINISTIC", "FD_TRACE"};
 
 // What a member tells the others at the rendezvous.
 struct Introduction {
@@ -28,11 +28,13 @@ struct Introduction {
   std::array<std::string, kAgreedSettings.size()> agreed;
   std::string cores;  // A bit for each that it may use.
   Door door;
+  double wall_time = Trace::wall_time();
 
   template <class Self, class Visit>
   static auto fields(Self& m, Visit visit) {
     return visit(m.version, m.status, m.problem, m.host, m.comm, m.compute, m.agreed[0],
-                 m.agreed[1], m.agreed[2], m.cores, m.door.host, m.door.local, m.door.secret);
+                 m.agreed[1], m.agreed[2], m.agreed[3], m.cores, m.door.host, m.door.local,
+                 m.door.secret, m.wall_time);
   }
 };
 
@@ -91,7 +93,8 @@ class Founding {
     }
     gather(mine);
     check_agreement();
-    const auto monitor = std::make_shared<Monitor>(connect(mesh));
+    if (trace_ != nullptr) trace_->set_origin(members_.front().wall_time);
+    const auto monitor = std::make_shared<Monitor>(connect(mesh), trace_);
     const auto watch =
         std::make_shared<Watch>(monitor, 0, meeting_.name, everyone(), meeting_.rank);
     monitor->start();
@@ -132,6 +135,9 @@ class Founding {
       mine.agreed[i] = settings.text(kAgreedSettings[i]);
     mine.host = mine.door.host + "/" + settings.text("FD_HOST");
     mine.cores = core_bitmap(cores_);
+    if (const std::string& path = settings.text("FD_TRACE"); !path.empty()) {
+      trace_ = std::make_shared<Trace>(path, meeting_.rank);
+    }
   }
 
   void spread_bad_news(Introduction& mine, const Error& error) {
@@ -170,8 +176,8 @@ class Founding {
       const auto agree = [&](const char* name, const std::string& ours, const std::string& theirs,
                              const char* advice) {
         if (ours == theirs) return;
-        fail(FD_ERR_MISMATCH, "all ranks must use the same ", name, ", but rank 0 has ", ours,
-             " and rank ", r, " has ", theirs, advice);
+        fail(FD_ERR_MISMATCH, "all ranks must use the same ", name, ", but rank 0 has \"", ours,
+             "\" and rank ", r, " has \"", theirs, "\"", advice);
       };
       agree("FD_COMM", first.comm, members_[r].comm, "");
       agree(
@@ -224,12 +230,13 @@ class Founding {
     roster_.crowded = share.crowded;
     if (options_.device != nullptr) {
       roster_.device = std::make_shared<DeviceSlot>(options_.device->shared_from_this());
+      options_.device->trace_to(trace_);
       return;
     }
     const int threads = settings.is_auto("FD_THREADS")
                             ? share.threads
                             : static_cast<int>(settings.number("FD_THREADS"));
-    roster_.device = std::make_shared<DeviceSlot>(compute_, local_rank, threads, settings);
+    roster_.device = std::make_shared<DeviceSlot>(compute_, local_rank, threads, settings, trace_);
   }
 
   [[nodiscard]] std::vector<int> everyone() const {
@@ -245,6 +252,7 @@ class Founding {
   Roster roster_;
   CoreLimits cores_ = own_core_limits();
   std::string compute_;
+  std::shared_ptr<Trace> trace_;
   std::vector<Introduction> members_;
 };
 

@@ -201,6 +201,7 @@ bool Engine::advance() {
     Task& task = *lanes_.active()[i];
     const bool moved_before = std::exchange(task.moved, false);
     bool done = false;
+    if (fabric_.trace != nullptr && task.began == 0) task.began = now();
     try {
       if (!task.planned) {
         const bool alone = watch().ledger().pending.get() == 1 && all_background_tasks == 0;
@@ -235,6 +236,7 @@ void Engine::finish(Task& task) {
       ledger.finished.set(sequence + 1);
     }
   }
+  if (fabric_.trace != nullptr) add_to_trace(task);
   ledger.pending.add(-1);
   lanes_.remove(task);
   executor_.recycle(task);
@@ -252,6 +254,20 @@ void Engine::finish(Task& task) {
   }
   request.publish();
   if (caller_serving_.load(std::memory_order_relaxed)) follower_bell_.ring();
+}
+
+void Engine::add_to_trace(Task& task) const {
+  const fd_comm_kind kind = task.call.kind;
+  Span::Track track{Span::Track::kCollectives, 0, watch().id()};
+  if ((is_message(kind) || kind == kSelfCopy) && !fabric_.stream_ordered) {
+    track.kind = kind == FD_COMM_RECV ? Span::Track::kReceives : Span::Track::kSends;
+    track.peer = task.call.peer;
+  }
+  const double end = now();
+  fabric_.trace->record({track, "comm", call_name(task.signature.kind),
+                         task.began != 0 ? task.began : end, end, task.signature,
+                         task.request->outcome != FD_OK, task.label});
+  task.began = 0;
 }
 
 void Engine::blame(const Task& task) noexcept {

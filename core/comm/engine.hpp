@@ -90,6 +90,7 @@ class Engine : public std::enable_shared_from_this<Engine> {
   Task& new_task(const Submission& submission, fd_request& request);
   bool advance();  // Returns whether anything happened.
   void finish(Task& task);
+  void add_to_trace(Task& task) const;
   void blame(const Task& task) noexcept;  // For the exception being handled.
   void fail_everything();
 

@@ -26,6 +26,7 @@ struct Team {
 struct Fabric {
   std::shared_ptr<Watch> watch;
   std::shared_ptr<fd_device> device;  // Null if the group computes on the host.
+  std::shared_ptr<Trace> trace;       // Null unless FD_TRACE is set.
   std::vector<std::unique_ptr<Link>> links;
   std::vector<Route> routes;  // By rank.
   std::vector<int> hosts;     // By rank.

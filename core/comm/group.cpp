@@ -17,12 +17,14 @@ constexpr std::align_val_t kBufferAlignment{64};
 DeviceSlot::DeviceSlot(std::shared_ptr<fd_device> device)
     : name_(device->plugin.name), device_(std::move(device)) {}
 
-DeviceSlot::DeviceSlot(std::string plugin, int local_rank, int threads, Settings settings)
+DeviceSlot::DeviceSlot(std::string plugin, int local_rank, int threads, Settings settings,
+                       std::shared_ptr<Trace> trace)
     : plugin_(std::move(plugin)),
       name_(plugin_),
       local_rank_(local_rank),
       threads_(threads),
-      settings_(std::move(settings)) {
+      settings_(std::move(settings)),
+      trace_(std::move(trace)) {
   if (plugin_ != "cpu") name_ = get()->plugin.name;
 }
 
@@ -32,6 +34,7 @@ const std::shared_ptr<fd_device>& DeviceSlot::get() {
     const Plugin& plugin = load_plugin(FD_PLUGIN_COMPUTE, plugin_, settings_);
     const int index = local_rank_ % std::max(count_devices(plugin), 1);
     device_ = std::make_shared<fd_device>(plugin, index, threads_, settings_);
+    device_->trace_to(trace_);
   }
   return device_;
 }

@@ -19,7 +19,8 @@ namespace fd {
 class DeviceSlot {
  public:
   explicit DeviceSlot(std::shared_ptr<fd_device> device);
-  DeviceSlot(std::string plugin, int local_rank, int threads, Settings settings);
+  DeviceSlot(std::string plugin, int local_rank, int threads, Settings settings,
+             std::shared_ptr<Trace> trace);
 
   [[nodiscard]] const std::string& name() const { return name_; }
   const std::shared_ptr<fd_device>& get();
@@ -32,6 +33,7 @@ class DeviceSlot {
   int local_rank_ = 0;
   int threads_ = 1;
   Settings settings_;
+  std::shared_ptr<Trace> trace_;
   std::mutex mutex_;
   std::shared_ptr<fd_device> device_;
 };

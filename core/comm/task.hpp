@@ -61,6 +61,7 @@ struct Task : KeptCall {
   bool all_may_block = false;
   bool moved = false;  // Since the wait loop last looked.
   double stalled_since = 0;
+  double began = 0;        // For the trace: when its turn in its lane came.
   int32_t other_rank = 0;  // Where a plugin reports a mismatch.
   Signature other_signature;
   std::array<void*, kTaskEvents> events{};

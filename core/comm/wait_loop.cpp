@@ -79,6 +79,8 @@ bool Engine::wait(const fd_request& request, double deadline) {
       enforce_deadlines(now());
     }
   }
+  const bool traced = fabric_.trace != nullptr && deadline > 0 && !published();
+  const double start = traced ? now() : 0;
   while (!published() && deadline > 0) {
     const uint64_t ticket = follower_bell_.ticket();
     if (!caller_serving_.exchange(true)) {
@@ -91,6 +93,7 @@ bool Engine::wait(const fd_request& request, double deadline) {
     }
     if (deadline != kNever && now() >= deadline) break;
   }
+  if (traced) fabric_.trace->record({Trace::this_thread(), "wait", "wait", start, now()});
   return published();
 }
 

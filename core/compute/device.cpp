@@ -98,6 +98,13 @@ void* fd_device::live_context() const {
   return context;
 }
 
+void fd_device::trace_to(const std::shared_ptr<fd::Trace>& timeline) {
+  const std::lock_guard lock(mutex_);
+  if (timeline == nullptr || traced) return;
+  trace = timeline;
+  traced = true;
+}
+
 void* fd_device::alloc(int64_t bytes, fd_memory_kind memory) {
   fd::require(bytes >= 0, "can't allocate ", bytes, " bytes");
   fd::require(memory == FD_MEMORY_DEVICE || memory == FD_MEMORY_PINNED, "unknown kind of memory ",

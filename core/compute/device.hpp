@@ -12,6 +12,10 @@
 #include "base/settings.hpp"
 #include "runtime/loader.hpp"
 
+namespace fd {
+class Trace;
+}
+
 struct fd_stream {
   fd_device* device = nullptr;
   void* native = nullptr;
@@ -33,6 +37,8 @@ struct fd_device : std::enable_shared_from_this<fd_device> {
 
   void* alloc(int64_t bytes, fd_memory_kind memory);
   void dealloc(void* data);
+  // Of several groups that share the device, the first with a trace gets its operations.
+  void trace_to(const std::shared_ptr<fd::Trace>& timeline);
 
   // Whether the tensor lies in this device's memory.
   [[nodiscard]] bool holds(const fd_tensor& tensor) const {
@@ -57,6 +63,8 @@ struct fd_device : std::enable_shared_from_this<fd_device> {
   std::string unique_id;
   fd_stream default_stream;
   std::shared_ptr<fd_device> opened;  // The share that fd_device_close gives up.
+  std::weak_ptr<fd::Trace> trace;     // Fixed once `traced` is set.
+  std::atomic<bool> traced{false};
 
  private:
   uint32_t generation_ = fd::fork_generation;

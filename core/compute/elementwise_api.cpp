@@ -53,7 +53,7 @@ fd_status fd_copy(fd_stream* stream, const fd_tensor* in, const fd_tensor* out) 
     const fd::Operand target{out, "out", fd::check_output(out, "out")};
     fd::check_copy_sides(operands, source, target);
     const fd_tensor shaped = fd::shaped_like_output(source, target);
-    if (target.count > 0) operands.run(&fd_compute_table::copy, &shaped, out);
+    if (target.count > 0) operands.run("copy", &fd_compute_table::copy, &shaped, out);
   });
 }
 
@@ -61,7 +61,7 @@ fd_status fd_fill(fd_stream* stream, double value, const fd_tensor* out) {
   return fd::guard(__func__, [&] {
     fd::Operands operands(stream);
     if (operands.output(out, "out", fd::kAnyDtype).count == 0) return;
-    operands.run(&fd_compute_table::fill, value, out);
+    operands.run("fill", &fd_compute_table::fill, value, out);
   });
 }
 
@@ -77,7 +77,8 @@ fd_status fd_axpby(fd_stream* stream, double a, const fd_tensor* x, double b, co
     const fd_tensor first = term(x, "x");
     const fd_tensor second = y == nullptr ? fd_tensor{} : term(y, "y");
     if (target.count == 0) return;
-    operands.run(&fd_compute_table::axpby, a, &first, b, y == nullptr ? nullptr : &second, out);
+    operands.run("axpby", &fd_compute_table::axpby, a, &first, b, y == nullptr ? nullptr : &second,
+                 out);
   });
 }
 
@@ -97,8 +98,8 @@ fd_status fd_combine(fd_stream* stream, const fd_tensor* in, int32_t count, fd_o
       addresses.push_back(fd::shaped_like_output(source, target).data);
     }
     if (target.count == 0) return;
-    operands.run(&fd_compute_table::combine, addresses.data(), count, out->data, target.count,
-                 out->dtype, op, factor);
+    operands.run("combine", &fd_compute_table::combine, addresses.data(), count, out->data,
+                 target.count, out->dtype, op, factor);
   });
 }
 
@@ -109,6 +110,6 @@ fd_status fd_fold(fd_stream* stream, const fd_tensor* in, fd_op op, const fd_ten
     fd::require(source.count > 0, "in is empty, so there is nothing to reduce");
     operands.output(out, "out", in->dtype, in).has_count(1);
     fd::check_reduction(in->dtype, op, 0);
-    operands.run(&fd_compute_table::fold, in, op, out);
+    operands.run("fold", &fd_compute_table::fold, in, op, out);
   });
 }

@@ -52,7 +52,7 @@ fd_status fd_conv2d(fd_stream* stream, const fd_conv2d_options* options, const f
     const auto& filter = operands.input(w, "w").has_dims(4);
     if (bias != nullptr) operands.input(bias, "bias").has_shape({filter[0]}).contiguous();
     fd::require_convolved(given, in, filter, operands.output(y, "y"));
-    operands.run(&fd_nn_table::conv2d, &given, x, w, bias, y, flags);
+    operands.run("conv2d", &fd_nn_table::conv2d, &given, x, w, bias, y, flags);
   });
 }
 
@@ -64,7 +64,7 @@ fd_status fd_conv2d_input_grad(fd_stream* stream, const fd_conv2d_options* optio
     const auto& out = operands.input(dy, "dy");
     const auto& filter = operands.input(w, "w");
     fd::require_convolved(given, operands.output(dx, "dx"), filter, out);
-    operands.run(&fd_nn_table::conv2d_input_grad, &given, dy, w, dx);
+    operands.run("conv2d_input_grad", &fd_nn_table::conv2d_input_grad, &given, dy, w, dx);
   });
 }
 
@@ -80,7 +80,8 @@ fd_status fd_conv2d_weight_grad(fd_stream* stream, const fd_conv2d_options* opti
     const auto& filter = operands.output(dw, "dw");
     fd::require_convolved(given, in, filter, out);
     if (db != nullptr) operands.output(db, "db").has_shape({filter[0]}).contiguous();
-    operands.run(&fd_nn_table::conv2d_weight_grad, &given, x, dy, dw, db, flags);
+    operands.run("conv2d_weight_grad", &fd_nn_table::conv2d_weight_grad, &given, x, dy, dw, db,
+                 flags);
   });
 }
 
@@ -89,7 +90,7 @@ fd_status fd_maxpool2d(fd_stream* stream, int32_t k, const fd_tensor* x, const f
     fd::Operands operands(stream);
     const auto& in = operands.input(x, "x");
     fd::require_pooled(k, in, operands.output(y, "y"));
-    operands.run(&fd_nn_table::maxpool2d, k, x, y);
+    operands.run("maxpool2d", &fd_nn_table::maxpool2d, k, x, y);
   });
 }
 
@@ -101,6 +102,6 @@ fd_status fd_maxpool2d_grad(fd_stream* stream, int32_t k, const fd_tensor* x, co
     const auto& in = operands.input(x, "x");
     fd::require_pooled(k, in, operands.input(dy, "dy"));
     operands.output(dx, "dx").has_shape(fd::shape_of(*x)).image();
-    operands.run(&fd_nn_table::maxpool2d_grad, k, x, dy, dx, flags);
+    operands.run("maxpool2d_grad", &fd_nn_table::maxpool2d_grad, k, x, dy, dx, flags);
   });
 }

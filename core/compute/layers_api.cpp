@@ -28,7 +28,7 @@ fd_status fd_gemm(fd_stream* stream, const fd_tensor* a, const fd_tensor* b, con
     right.has_shape({left[1], right[1]});
     if (bias != nullptr) operands.input(bias, "bias").has_shape({right[1]}).contiguous();
     operands.output(c, "c").has_shape({left[0], right[1]}).matrix();
-    operands.run(&fd_nn_table::gemm, a, b, bias, c, flags);
+    operands.run("gemm", &fd_nn_table::gemm, a, b, bias, c, flags);
   });
 }
 
@@ -40,7 +40,7 @@ fd_status fd_bias_grad(fd_stream* stream, const fd_tensor* dy, const fd_tensor* 
     const auto& gradient = operands.input(dy, "dy").dense();
     fd::require(dy->ndim >= 2, "dy must have at least 2 dimensions, but has ", dy->ndim);
     operands.output(db, "db").has_shape({gradient[1]}).contiguous();
-    operands.run(&fd_nn_table::bias_grad, dy, db, flags);
+    operands.run("bias_grad", &fd_nn_table::bias_grad, dy, db, flags);
   });
 }
 
@@ -49,7 +49,7 @@ fd_status fd_relu(fd_stream* stream, const fd_tensor* x, const fd_tensor* y) {
     fd::Operands operands(stream);
     const auto& in = operands.input(x, "x").dense();
     operands.output(y, "y", FD_F32, x).has_layout_of(in);
-    operands.run(&fd_nn_table::relu, x, y);
+    operands.run("relu", &fd_nn_table::relu, x, y);
   });
 }
 
@@ -60,7 +60,7 @@ fd_status fd_relu_grad(fd_stream* stream, const fd_tensor* y, const fd_tensor* d
     const auto& out = operands.input(y, "y").dense();
     operands.input(dy, "dy").has_layout_of(out);
     operands.output(dx, "dx", FD_F32, dy).has_layout_of(out);
-    operands.run(&fd_nn_table::relu_grad, y, dy, dx);
+    operands.run("relu_grad", &fd_nn_table::relu_grad, y, dy, dx);
   });
 }
 
@@ -71,7 +71,7 @@ fd_status fd_embedding(fd_stream* stream, const fd_tensor* indices, const fd_ten
     const auto& picks = operands.input(indices, "indices", FD_I32);
     const auto& rows = operands.input(table, "table");
     fd::require_embedded(operands.output(y, "y"), picks, rows);
-    operands.run(&fd_nn_table::embedding, indices, table, y);
+    operands.run("embedding", &fd_nn_table::embedding, indices, table, y);
   });
 }
 
@@ -83,7 +83,7 @@ fd_status fd_embedding_grad(fd_stream* stream, const fd_tensor* indices, const f
     const auto& picks = operands.input(indices, "indices", FD_I32);
     const auto& gradient = operands.input(dy, "dy");
     fd::require_embedded(gradient, picks, operands.output(dtable, "dtable"));
-    operands.run(&fd_nn_table::embedding_grad, indices, dy, dtable, flags);
+    operands.run("embedding_grad", &fd_nn_table::embedding_grad, indices, dy, dtable, flags);
   });
 }
 
@@ -98,6 +98,7 @@ fd_status fd_cross_entropy(fd_stream* stream, const fd_tensor* logits, const fd_
     if (dlogits != nullptr) {
       operands.output(dlogits, "dlogits", FD_F32, logits).has_layout_of(scores);
     }
-    operands.run(&fd_nn_table::cross_entropy, logits, labels, scale, totals, dlogits);
+    operands.run("cross_entropy", &fd_nn_table::cross_entropy, logits, labels, scale, totals,
+                 dlogits);
   });
 }

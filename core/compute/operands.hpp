@@ -8,6 +8,7 @@
 #include "base/error.hpp"
 #include "base/tensor.hpp"
 #include "compute/device.hpp"
+#include "compute/traced.hpp"
 
 namespace fd {
 
@@ -52,18 +53,21 @@ class Operands {
   [[nodiscard]] const fd_device& device() const { return *stream_.device; }
 
   template <class Function, class... Args>
-  void run(Function fd_compute_table::*entry, Args... args) const {
+  void run(const char* name, Function fd_compute_table::*entry, Args... args) const {
+    const TracedOperation traced(stream_, name);
     check((device().table.*entry)(device().live_context(), stream_.native, args...));
   }
 
   // An operation that has nothing to write doesn't reach the plugin.
   template <class Function, class... Args>
-  void run(Function fd_nn_table::*entry, Args... args) const {
+  void run(const char* name, Function fd_nn_table::*entry, Args... args) const {
     const Function function = device().nn.*entry;
     if (function == nullptr) {
       fail(FD_ERR_UNSUPPORTED, "the compute plugin ", device().plugin.name, " lacks it");
     }
-    if (writes_) check(function(device().live_context(), stream_.native, args...));
+    if (!writes_) return;
+    const TracedOperation traced(stream_, name);
+    check(function(device().live_context(), stream_.native, args...));
   }
 
  private:

@@ -36,7 +36,7 @@ fd_status fd_sum_squares(fd_stream* stream, const fd_tensor* x, const fd_tensor*
     fd::require_nn_flags(flags, FD_NN_ACCUMULATE);
     operands.input(x, "x").dense();
     operands.output(out, "out", FD_F64).has_count(1);
-    operands.run(&fd_nn_table::sum_squares, x, out, flags);
+    operands.run("sum_squares", &fd_nn_table::sum_squares, x, out, flags);
   });
 }
 
@@ -50,7 +50,7 @@ fd_status fd_sgd_update(fd_stream* stream, const fd_update* update, const fd_ten
     const auto& gradient = operands.input(grad, "grad").dense();
     operands.output(value, "value").has_layout_of(gradient);
     if (velocity != nullptr) operands.output(velocity, "velocity").has_layout_of(gradient);
-    operands.run(&fd_nn_table::sgd_update, &given, grad, value, velocity);
+    operands.run("sgd_update", &fd_nn_table::sgd_update, &given, grad, value, velocity);
   });
 }
 
@@ -68,7 +68,8 @@ fd_status fd_adamw_update(fd_stream* stream, const fd_update* update, const fd_t
     operands.output(mean, "mean").has_layout_of(gradient);
     operands.output(variance, "variance").has_layout_of(gradient);
     operands.output(steps, "steps", FD_I64).has_count(1);
-    operands.run(&fd_nn_table::adamw_update, &given, grad, value, mean, variance, steps);
+    operands.run("adamw_update", &fd_nn_table::adamw_update, &given, grad, value, mean, variance,
+                 steps);
   });
 }
 
@@ -80,6 +81,6 @@ fd_status fd_average_update(fd_stream* stream, double d, const fd_tensor* enable
     fd::add_device_scalar(operands, enabled, "enabled");
     const auto& source = operands.input(value, "value").dense();
     operands.output(average, "average").has_layout_of(source);
-    operands.run(&fd_nn_table::average_update, d, enabled, value, average);
+    operands.run("average_update", &fd_nn_table::average_update, d, enabled, value, average);
   });
 }

@@ -23,6 +23,7 @@ struct FrameHeader {
 
 // How long an exit waits for the others to take what this rank has sent them.
 constexpr double kExitLingerSeconds = 2;
+constexpr double kTracePeriodSeconds = 0.1;
 
 std::mutex monitors_mutex;
 
@@ -36,12 +37,13 @@ std::atomic<pid_t> exit_handler_owner{0};
 
 }  // namespace
 
-Monitor::Monitor(std::vector<net::Socket> sockets) : peers_(sockets.size()) {
+Monitor::Monitor(std::vector<net::Socket> sockets, std::shared_ptr<Trace> trace)
+    : peers_(sockets.size()), trace_(std::move(trace)) {
   for (size_t i = 0; i < sockets.size(); ++i) peers_[i].socket = std::move(sockets[i]);
 }
 
 void Monitor::start() {
-  if (peers_.size() == 1) return;
+  if (peers_.size() == 1 && trace_ == nullptr) return;
   bell_ = Descriptor(eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK));
   if (!bell_) fail_errno("eventfd");
   const std::lock_guard lock(monitors_mutex);
@@ -58,7 +60,9 @@ Monitor::~Monitor() {
   }
   wake();
   thread_.join();
+  pass_on_trace();
   for (Peer& peer : peers_) flush(peer);
+  if (trace_ != nullptr) trace_->finish();
 }
 
 void Monitor::leave_at_exit() {
@@ -79,6 +83,7 @@ void Monitor::leave_all() {
         return std::ranges::all_of(monitor->watches_,
                                    [](const auto& entry) { return entry.second->may_go(); });
       });
+      if (linger && monitor->trace_ != nullptr) monitor->trace_->finish();
     }
   }
 }
@@ -127,6 +132,7 @@ void Monitor::receive(int peer) {
 }
 
 void Monitor::deliver(int peer, uint64_t group, Notice notice, std::string_view body) {
+  if (notice == Notice::kTrace && trace_ != nullptr) return trace_->write(body);
   const auto found = watches_.find(group);
   if (found == watches_.end()) return;
   try {
@@ -134,6 +140,17 @@ void Monitor::deliver(int peer, uint64_t group, Notice notice, std::string_view 
   } catch (...) {
     found->second->break_group(current_error(), Watch::Origin::kHere);
   }
+}
+
+void Monitor::pass_on_trace() {
+  const std::string text = trace_ != nullptr ? trace_->take_text() : "";
+  if (text.empty()) return;
+  if (writes_trace()) return trace_->write(text);
+  send(0, 0, Notice::kTrace, text);
+}
+
+bool Monitor::flushed() const {
+  return std::ranges::all_of(peers_, [](const Peer& peer) { return peer.outbox.empty(); });
 }
 
 void Monitor::wake() {
@@ -144,7 +161,8 @@ void Monitor::run() {
   std::vector<pollfd> polled(peers_.size() + 1);
   std::unique_lock lock(mutex_);
   while (!stopping_) {
-    double next = kNever;
+    pass_on_trace();
+    double next = trace_ != nullptr ? now() + kTracePeriodSeconds : kNever;
     for (const auto& [id, watch] : watches_) next = std::min(next, watch->on_tick(now()));
     for (size_t i = 0; i < peers_.size(); ++i) {
       const Peer& peer = peers_[i];

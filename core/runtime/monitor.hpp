@@ -11,6 +11,7 @@
 #include <vector>
 
 #include "base/socket.hpp"
+#include "runtime/trace.hpp"
 
 namespace fd {
 
@@ -25,15 +26,18 @@ enum class Notice : uint32_t {
   kAnswer,     // The reply to that.
   kValue,      // A key and a value of the group's store.
   kSignature,  // A call to compare with the receiver's.
+  kTrace,      // Events for rank 0's file.
 };
 
 class Monitor {
  public:
-  // `sockets` is by rank, with none for this one.
-  explicit Monitor(std::vector<net::Socket> sockets);
+  // `sockets` is by rank, with none for this one. `trace` may be null.
+  Monitor(std::vector<net::Socket> sockets, std::shared_ptr<Trace> trace);
   Monitor(const Monitor&) = delete;
   Monitor& operator=(const Monitor&) = delete;
   ~Monitor();
+
+  [[nodiscard]] const std::shared_ptr<Trace>& trace() const { return trace_; }
 
   // Call it once the first watch exists: notices for an unknown group are dropped.
   void start();
@@ -57,6 +61,9 @@ class Monitor {
   static void flush(Peer& peer);
   void receive(int peer);
   void deliver(int peer, uint64_t group, Notice notice, std::string_view body);
+  void pass_on_trace();
+  [[nodiscard]] bool writes_trace() const { return trace_ != nullptr && !peers_[0].socket; }
+  [[nodiscard]] bool flushed() const;
 
   void wake();
   void run();
@@ -66,6 +73,7 @@ class Monitor {
   std::condition_variable changed_;  // Anything arrived, or a group broke.
   std::vector<Peer> peers_;
   std::map<uint64_t, Watch*> watches_;
+  std::shared_ptr<Trace> trace_;
   Descriptor bell_;
   bool stopping_ = false;
   uint32_t generation_ = fork_generation;

@@ -11,6 +11,7 @@ namespace {
 // A rank may fail or die right after it has done its part of a call. The others get this long to
 // finish theirs.
 constexpr double kGraceSeconds = 0.1;
+constexpr double kBrokenLingerSeconds = 0.5;
 
 }  // namespace
 
@@ -24,6 +25,7 @@ Watch::Watch(std::shared_ptr<Monitor> monitor, uint64_t id, std::string name,
       ledger_(size()),
       said_farewell_(members_.size()) {
   for (int r = 0; r < size(); ++r) rank_of_peer_[members_[r]] = r;
+  if (monitor_->trace() != nullptr) monitor_->trace()->name_group(id_, name_);
   const std::lock_guard lock(monitor_->mutex_);
   monitor_->watches_[id_] = this;
   for (const int peer : members_) {
@@ -181,14 +183,18 @@ std::vector<std::string> Watch::share(const std::string& key, std::string_view v
 }
 
 void Watch::leave(double timeout_s) {
-  const double deadline = now() + timeout_s;
+  double deadline = now() + timeout_s;
   std::unique_lock lock(monitor_->mutex_);
   announce_leaving("left the group");
-  while (!may_go() && now() < deadline) monitor_->changed_.wait_for(lock, time_until(deadline));
+  while (!may_go() && now() < deadline) {
+    if (broken()) deadline = std::min(deadline, now() + kBrokenLingerSeconds);
+    monitor_->changed_.wait_for(lock, time_until(deadline));
+  }
 }
 
 void Watch::announce_leaving(const char* how) {
   if (std::exchange(leaving_, true)) return;
+  monitor_->pass_on_trace();
   for (int r = 0; r < size(); ++r) {
     tell(r, Notice::kLeaving,
          pack(how, ledger_.finished.get(), ledger_.sent[r].get(), ledger_.received[r].get()));
@@ -196,11 +202,13 @@ void Watch::announce_leaving(const char* how) {
 }
 
 bool Watch::may_go() const {
-  for (int r = 0; r < size() && !broken(); ++r) {
-    const bool absent = departures_.contains(r) || monitor_->peers_[members_[r]].gone;
-    if (r != rank_ && !said_farewell_[r] && !absent) return false;
+  // The trace's writer stays for everyone's last events.
+  const bool stays_last = id_ == 0 && monitor_->writes_trace();
+  for (int r = 0; r < size(); ++r) {
+    const bool absent = r == rank_ || departures_.contains(r) || monitor_->peers_[members_[r]].gone;
+    if (!absent && (stays_last || !(said_farewell_[r] || broken()))) return false;
   }
-  return true;
+  return monitor_->flushed();
 }
 
 void Watch::tell(int rank, Notice notice, std::string_view body) {

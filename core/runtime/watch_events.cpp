@@ -57,6 +57,8 @@ void Watch::on_notice(int peer, Notice notice, std::string_view body) {
       values_[text] = std::move(value);
       return;
     }
+    case Notice::kTrace:  // The monitor's own.
+      return;
     case Notice::kSignature: {
       Topic topic{};
       Signature call;
