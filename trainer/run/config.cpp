@@ -38,7 +38,8 @@ std::string value_text(const toml::node& node) {
 
 std::string setting_text(const std::string& name, const toml::node& node) {
   const toml::array* list = node.as_array();
-  if (list == nullptr || (name != "layers" && name != "input-shape")) return value_text(node);
+  const bool takes_list = name == "layers" || name == "input-shape" || name == "split";
+  if (list == nullptr || !takes_list) return value_text(node);
   std::vector<std::string> items;
   for (const toml::node& item : *list) items.push_back(value_text(item));
   return join(items);

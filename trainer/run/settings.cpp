@@ -46,6 +46,29 @@ Shape parse_shape(Text text) {
   return shape;
 }
 
+double parse_fraction(Text text) {
+  const double value = parse_non_negative(text);
+  if (value >= 1) refuse(in_quotes(text), " is not below 1");
+  return value;
+}
+
+int parse_count(Text text) { return static_cast<int>(parse_integer(text, 1, 1 << 20)); }
+
+fd_sharding parse_sharding(Text text) {
+  const std::string name = lowered(trimmed(text));
+  if (name == "none") return FD_SHARD_NONE;
+  if (name == "optimizer") return FD_SHARD_OPTIMIZER;
+  if (name == "full") return FD_SHARD_FULL;
+  refuse("unknown sharding ", in_quotes(text), "; choose none, optimizer or full");
+}
+
+std::vector<int64_t> parse_split(Text text) {
+  std::vector<int64_t> starts;
+  for (const Text layer : split(text, ", ")) starts.push_back(parse_integer(layer, 0, INT32_MAX));
+  if (starts.empty()) refuse("give the first layer of each stage after the first, as 2,4");
+  return starts;
+}
+
 constexpr SettingInfo kSettingTable[] = {
     // These two say where other settings come from, which resolve_settings sees to.
     {"preset", "NAME", "Start from the settings of fashion, names, mlp or wfbp",
@@ -75,6 +98,33 @@ constexpr SettingInfo kSettingTable[] = {
      [](Settings& to, Text value) { to.optimizer = parse_optimizer(value); }},
     {"lr", "X", "The learning rate (default 0.001)",
      [](Settings& to, Text value) { to.lr = parse_positive(value); }},
+    {"momentum", "X", "SGD's momentum (default 0)",
+     [](Settings& to, Text value) { to.momentum = parse_fraction(value); }},
+    {"weight-decay", "X", "As in PyTorch (default 0 for sgd and 0.01 for adamw)",
+     [](Settings& to, Text value) { to.weight_decay = parse_non_negative(value); }},
+    {"clip-norm", "X", "Scale the gradients down to this norm over the whole model (0: never)",
+     [](Settings& to, Text value) { to.clip_norm = parse_non_negative(value); }},
+    {"exponential-smoothing", "S", "Validate and save averaged weights, as with 1e-4 (0: raw ones)",
+     [](Settings& to, Text value) { to.smoothing = parse_fraction(value); }},
+    {"optimizer-delay", "K", "Make one update from K batches in a row (default 1)",
+     [](Settings& to, Text value) { to.optimizer_delay = parse_count(value); }},
+    {"workspace", "MiB", "Cut batches into parts whose activations fit this much memory a rank",
+     [](Settings& to, Text value) { to.layout.workspace_mib = parse_positive(value); }},
+    {"tp", "T", "Cut the fc layers over T ranks",
+     [](Settings& to, Text value) { to.layout.tensor_ranks = parse_count(value); }},
+    {"pp", "P", "Run the layers as a pipeline over P ranks",
+     [](Settings& to, Text value) { to.layout.pipeline_ranks = parse_count(value); }},
+    {"schedule", "NAME|FILE",
+     "gpipe, 1f1b (default), interleaved, zb1p, bidirectional, dualpipe, dualpipev or a CSV file",
+     [](Settings& to, Text value) { to.layout.schedule = parse_path(value); }},
+    {"micro-batches", "M", "How many a pipeline cuts its batch into (default: twice --pp)",
+     [](Settings& to, Text value) { to.layout.micro_batches = parse_count(value); }},
+    {"split", "LIST", "The layers that start stages 1, 2, ..., as 2,4 (default: balanced by cost)",
+     [](Settings& to, Text value) { to.layout.split = parse_split(value); }},
+    {"shard", "optimizer|full", "Divide the optimizer's state, or the weights too, among replicas",
+     [](Settings& to, Text value) { to.layout.sharding = parse_sharding(value); }},
+    {"dry-run", "", "Print the layout and each rank's memory, and start nothing",
+     [](Settings& to, Text value) { to.dry_run = parse_switch(value); }},
     {"seed", "N", "Decides the initial weights and the order of the samples (default 0)",
      [](Settings& to, Text value) { to.seed = parse_integer(value, 0); }},
     {"no-shuffle", "", "Take the batches in the file's order",
@@ -141,6 +191,9 @@ Settings resolve_settings(const Assignments& flags) {
     refuse("there is no model to train; give --layers, or a preset, as in --preset fashion");
   }
   if (settings.data.empty()) refuse("there is no data to train on; give --data");
+  if (settings.momentum > 0 && settings.optimizer != FD_OPTIMIZER_SGD) {
+    refuse("--momentum is for --optimizer sgd; adamw has its own");
+  }
   return settings;
 }
 

@@ -12,6 +12,17 @@
 
 namespace fd::trainer {
 
+// How the work is spread over ranks and over time. Beyond rounding, none of it changes the result.
+struct LayoutSettings {
+  int tensor_ranks = 1;
+  int pipeline_ranks = 0;      // 0: as a schedule's file has it, or else 1.
+  std::string schedule;        // A name or a file; empty for the default.
+  int micro_batches = 0;       // 0: the schedule's own choice.
+  std::vector<int64_t> split;  // The first layer of each stage but stage 0; empty to balance them.
+  fd_sharding sharding = FD_SHARD_NONE;
+  double workspace_mib = 0;  // 0: no limit.
+};
+
 struct Settings {
   LayerList layers;
   std::string data;
@@ -23,6 +34,13 @@ struct Settings {
   int64_t batch_size = 64;
   fd_optimizer_kind optimizer = FD_OPTIMIZER_SGD;
   double lr = 1e-3;
+  double momentum = 0;
+  std::optional<double> weight_decay;
+  double clip_norm = 0;         // 0: no clipping.
+  double smoothing = 0;         // 0: no averaged weights.
+  int64_t optimizer_delay = 1;  // Batches an update.
+  LayoutSettings layout;
+  bool dry_run = false;
   uint64_t seed = 0;
   bool shuffle = true;
   std::optional<int64_t> report_every;

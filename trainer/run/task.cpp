@@ -15,10 +15,15 @@ Shape random_sample_shape(const Settings& settings) {
   return settings.layers[0].kind == LayerKind::kEmbedding ? Shape{kContext} : Shape{1, 100, 100};
 }
 
+// Batches in a row are adjacent samples, so to everything but the Learner they are one batch.
+int64_t samples_an_update(const Settings& settings) {
+  return settings.batch_size * settings.optimizer_delay;
+}
+
 Dataset load_data(const Settings& settings) {
   if (settings.data == "random") {
     const Architecture model(settings.layers, random_sample_shape(settings));
-    return random_dataset(model.signature, settings.batch_size, settings.seed);
+    return random_dataset(model.signature, samples_an_update(settings), settings.seed);
   }
   const std::string_view package = package_with(settings.data);
   if (!package.empty() && access(settings.data.c_str(), F_OK) != 0) {
@@ -40,7 +45,8 @@ Task Task::load(const Settings& settings) {
   if (data.words > 0) check_fits_words(model.signature);
   within(settings.data, [&] { check_values(data, model.signature); });
 
-  const Batches batches{data.train.count(), settings.batch_size, settings.seed, settings.shuffle};
+  const Batches batches{data.train.count(), samples_an_update(settings), settings.seed,
+                        settings.shuffle};
   const int64_t steps = settings.steps.value_or(settings.epochs * batches.per_epoch());
   const int64_t every = settings.report_every.value_or(std::clamp<int64_t>(steps / 20, 1, 100));
   return {settings, std::move(data), std::move(model), batches, steps, every};
@@ -57,7 +63,7 @@ bool Task::reports_after(int64_t step) const {
 }
 
 int64_t Task::most_rows(int ranks) const {
-  return divide_up(std::min(batches.batch_size, batches.samples), ranks);
+  return divide_up(std::min(settings.batch_size, batches.samples), ranks);
 }
 
 std::vector<std::string> Task::fingerprint() const {
@@ -68,6 +74,12 @@ std::vector<std::string> Task::fingerprint() const {
           settings.steps ? cat("--steps ", steps) : cat("--epochs ", settings.epochs),
           cat("--optimizer ", optimizer_name(settings.optimizer)),
           formatted("--lr %.15g", settings.lr),
+          cat("--optimizer-delay ", settings.optimizer_delay),
+          formatted("--momentum %.15g", settings.momentum),
+          settings.weight_decay ? formatted("--weight-decay %.15g", *settings.weight_decay)
+                                : "the default weight decay",
+          formatted("--clip-norm %.15g", settings.clip_norm),
+          formatted("--exponential-smoothing %.15g", settings.smoothing),
           cat("--seed ", settings.seed),
           cat("--report-every ", report_every),
           settings.shuffle ? "shuffling" : "--no-shuffle",

@@ -132,6 +132,14 @@ double parse_positive(std::string_view text) {
   return *value;
 }
 
+double parse_non_negative(std::string_view text) {
+  const auto value = read_number<double>(trimmed(text));
+  if (!value || !std::isfinite(*value) || *value < 0) {
+    refuse(in_quotes(text), " is not a number of 0 or more, such as 0.5 or 1e-3");
+  }
+  return *value;
+}
+
 std::string decode_text(std::string_view bytes) {
   std::string converted;
   if (bytes.starts_with("\xFF\xFE") || bytes.starts_with("\xFE\xFF")) {

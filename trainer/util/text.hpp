@@ -63,6 +63,7 @@ std::vector<std::string_view> split(std::string_view text, std::string_view sepa
 // These take the whole text or refuse it.
 int64_t parse_integer(std::string_view text, int64_t least, int64_t most = INT64_MAX);
 double parse_positive(std::string_view text);
+double parse_non_negative(std::string_view text);
 
 // A text file's contents as UTF-8 with "\n" for line ends. It may be UTF-16, and may have a BOM.
 std::string decode_text(std::string_view bytes);
