@@ -25,7 +25,9 @@
 #include <flexdist/mesh.h>
 #include <flexdist/nn.h>
 #include <flexdist/params.h>
+#include <flexdist/pipeline.h>
 #include <flexdist/request.h>
+#include <flexdist/schedule.h>
 #include <flexdist/safetensors.h>
 #include <flexdist/state.h>
 #include <flexdist/tensor.h>
