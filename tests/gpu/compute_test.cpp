@@ -1,0 +1,186 @@
+// What compute-cuda promises beyond its results, which `flexdist check` covers.
+#include <optional>
+#include <thread>
+
+#include "gpu/fixture.hpp"
+
+namespace fd::test {
+namespace {
+
+using testing::Each;
+using testing::HasSubstr;
+
+const fd_conv2d_options kPlainConv{sizeof kPlainConv};
+
+fd_tensor channels_last(fd_tensor t) {
+  t.strides[1] = 1;
+  t.strides[3] = t.shape[1];
+  t.strides[2] = t.shape[1] * t.shape[3];
+  return t;
+}
+
+// A step of a small network, through every library and every operation that takes scratch memory.
+struct SmallStep {
+  const TestGpu& gpu;
+  fd_tensor x = channels_last(gpu.full({2, 3, 6, 6}, 1)),
+            dx = channels_last(gpu.full({2, 3, 6, 6}, 0));
+  fd_tensor w = gpu.full({4, 3, 3, 3}, 0.5, FD_F32, 1), dw = gpu.full({4, 3, 3, 3}, 1, FD_F32, 1);
+  fd_tensor y = channels_last(gpu.full({2, 4, 4, 4}, 0)), db = gpu.full({4}, 0);
+  fd_tensor a = gpu.full({2, 5}, 1), b = gpu.full({5, 4}, 1), logits = gpu.full({2, 4}, 0);
+  fd_tensor labels = gpu.full({2}, 1, FD_I32), totals = gpu.full({2}, 0, FD_F64);
+  fd_tensor bias = gpu.full({4}, 0), mean = gpu.full({4}, 0), variance = gpu.full({4}, 0);
+  fd_tensor steps = gpu.full({1}, 0, FD_I64);
+
+  void run(fd_stream* stream) const {
+    const fd_update update{sizeof update, 0, 0, 0.9, 0.999, 1e-8};
+    check(fd_conv2d(stream, &kPlainConv, &x, &w, &bias, &y, FD_NN_RELU));
+    check(fd_gemm(stream, &a, &b, &bias, &logits, 0));
+    check(fd_cross_entropy(stream, &logits, &labels, 1, &totals, &logits));
+    check(fd_conv2d_input_grad(stream, &kPlainConv, &y, &w, &dx));
+    check(fd_conv2d_weight_grad(stream, &kPlainConv, &x, &y, &dw, &db, FD_NN_ACCUMULATE));
+    check(fd_adamw_update(stream, &update, &db, &bias, &mean, &variance, &steps));
+  }
+};
+
+// What one SmallStep adds to the counts, once it has given the right numbers.
+doubles::Counts counts_of_step(const char* setting) {
+  const doubles::Counts before = doubles::counts();
+  const TestGpu gpu(0, setting);
+  const SmallStep step{gpu};
+  step.run(gpu.stream());
+  EXPECT_THAT(gpu.read(step.y), Each(13.5F));
+  EXPECT_THAT(gpu.read(step.dw), Each(1 + 32 * 13.5F));
+  EXPECT_EQ(gpu.read(step.dx)[1], 2 * 4 * 13.5F * 0.5F);
+  const doubles::Counts after = doubles::counts();
+  return {.tf32_uses = after.tf32_uses - before.tf32_uses,
+          .varying_convolutions = after.varying_convolutions - before.varying_convolutions};
+}
+
+TEST(Cuda, IsTrueF32AndRepeatableByDefault) {
+  const doubles::Counts counts = counts_of_step(nullptr);
+  EXPECT_EQ(counts.tf32_uses, 0);
+  EXPECT_EQ(counts.varying_convolutions, 0);
+}
+
+TEST(Cuda, Tf32ReachesCublasAndAllThreeConvolutions) {
+  EXPECT_EQ(counts_of_step("FD_TF32=1").tf32_uses, 4);
+}
+
+TEST(Cuda, TuningTakesTheFastestAlgorithmEvenIfItsBitsVary) {
+  EXPECT_EQ(counts_of_step("FD_CUDNN_TUNE=1").varying_convolutions, 3);
+}
+
+TEST(Cuda, ASmallFiltersGradientIsCudnnsToo) {
+  const TestGpu gpu;
+  const auto pattern = [&](const std::vector<int64_t>& shape) {
+    const fd_tensor t = gpu.full(shape, 0);
+    std::vector<float> values(fd_tensor_count(&t));
+    for (size_t i = 0; i < values.size(); ++i) values[i] = static_cast<float>(i * i % 11) - 4;
+    const fd_tensor host = flexdist::host_vector(values);
+    check(fd_copy(gpu.stream(), &host, &t));
+    return t;
+  };
+  const fd_conv2d_options options{sizeof options, 2, 1, 1, 2};
+  const fd_tensor x = pattern({4, 2, 11, 130});
+  const fd_tensor dy = pattern({4, 3, 6, 133});
+  const fd_tensor x_last = channels_last(gpu.full({4, 2, 11, 130}, 0));
+  check(fd_copy(gpu.stream(), &x, &x_last));
+  const fd_tensor ours = channels_last(gpu.full({3, 2, 3, 2}, 1));
+  const fd_tensor theirs = gpu.full({3, 2, 3, 2}, 1);
+  const int64_t before = doubles::counts().launches;
+  check(fd_conv2d_weight_grad(gpu.stream(), &options, &x_last, &dy, &theirs, nullptr,
+                              FD_NN_ACCUMULATE));
+  EXPECT_EQ(doubles::counts().launches, before);
+  check(fd_conv2d_weight_grad(gpu.stream(), &options, &x, &dy, &ours, nullptr, FD_NN_ACCUMULATE));
+  EXPECT_EQ(doubles::counts().launches, before + 2);
+  EXPECT_EQ(gpu.read(ours), gpu.read(theirs));
+}
+
+TEST(Cuda, ASteadyStepNeitherAllocatesNorWaits) {
+  const TestGpu gpu;
+  const SmallStep step{gpu};
+  step.run(gpu.stream());
+  const Hold hold(gpu.stream());
+  const doubles::Counts before = doubles::counts();
+  step.run(gpu.stream());
+  EXPECT_EQ(doubles::counts().allocations, before.allocations);
+  EXPECT_EQ(doubles::counts().host_waits, before.host_waits);
+  EXPECT_EQ(doubles::counts().launches - before.launches, 7);
+}
+
+TEST(Cuda, AWorkspaceGrowsWithoutWaitingForTheWorkThatUsesIt) {
+  const TestGpu gpu;
+  const SmallStep step{gpu};
+  const fd_tensor ones = gpu.full({300'000}, 1);
+  const fd_tensor sum = gpu.full({300'000}, 0);
+  const std::vector<fd_tensor> terms(33, ones);
+  {
+    const Hold hold(gpu.stream());
+    step.run(gpu.stream());
+    check(fd_combine(gpu.stream(), terms.data(), 33, FD_SUM, 1, &sum));
+  }
+  EXPECT_THAT(gpu.read(step.y), Each(13.5F));
+  EXPECT_EQ(gpu.read(sum).back(), 33);
+}
+
+TEST(Cuda, ManyHalvesAreRoundedOnlyOnce) {
+  const TestGpu gpu;
+  std::vector<fd_tensor> terms(71, gpu.full({3}, 1, FD_BF16));
+  terms[0] = gpu.full({3}, 256, FD_BF16);
+  check(fd_combine(gpu.stream(), terms.data(), 71, FD_SUM, 1, terms.data()));
+  EXPECT_THAT(gpu.read(terms[0]), Each(326));
+}
+
+TEST(Cuda, AFreedStreamHandsItsWorkspaceOnOnceItsWorkHasRun) {
+  const TestGpu gpu;
+  const SmallStep step{gpu};
+  const auto allocations_on_a_new_stream = [&](const SmallStep& work, std::optional<Hold>* hold) {
+    const int64_t before = doubles::counts().allocations;
+    const flexdist::Stream stream = gpu.new_stream();
+    if (hold != nullptr) hold->emplace(stream.get());
+    work.run(stream.get());
+    return doubles::counts().allocations - before;
+  };
+  const SmallStep other{gpu};
+  std::optional<Hold> hold;
+  allocations_on_a_new_stream(step, &hold);
+  EXPECT_GT(allocations_on_a_new_stream(other, nullptr), 0);
+  hold.reset();
+  check(fd_device_dealloc(gpu.get(), gpu.full({1}, 0).data));
+  EXPECT_EQ(allocations_on_a_new_stream(step, nullptr), 0);
+}
+
+TEST(Cuda, ThreadsShareAStreamOrUseTheirOwn) {
+  const TestGpu gpu;
+  const flexdist::Stream second = gpu.new_stream();
+  std::vector<std::jthread> threads;
+  for (int i = 1; i <= 4; ++i) {
+    threads.emplace_back([&, i] {
+      fd_stream* stream = i % 2 == 0 ? gpu.stream() : second.get();
+      const fd_tensor x = gpu.full({5000}, i);
+      const fd_tensor sum = gpu.full({1}, 0, FD_F64);
+      for (int k = 0; k < 200; ++k) check(fd_sum_squares(stream, &x, &sum, FD_NN_ACCUMULATE));
+      check(fd_stream_synchronize(stream));
+      EXPECT_THAT(gpu.read(sum), Each(200 * 5000 * i * i));
+    });
+  }
+}
+
+TEST(Cuda, LeavesTheCallersContextAndMakesNoneOnAnotherGpu) {
+  const uint32_t before = doubles::counts().contexts;
+  const TestGpu gpu(5);
+  SmallStep{gpu}.run(gpu.stream());
+  EXPECT_EQ(doubles::current_gpu(), -1);
+  EXPECT_EQ(doubles::counts().contexts, before | 1U << 5);
+}
+
+TEST(Cuda, RunningOutOfMemorySaysHowMuchWasAskedFor) {
+  const TestGpu gpu;
+  void* data = nullptr;
+  EXPECT_EQ(fd_device_alloc(gpu.get(), 1'000'000'000'000, FD_MEMORY_DEVICE, &data),
+            FD_ERR_OUT_OF_MEMORY);
+  EXPECT_THAT(fd_last_error(), HasSubstr("1000000000000 bytes"));
+}
+
+}  // namespace
+}  // namespace fd::test

@@ -1,0 +1,85 @@
+// cuDNN's handles and descriptors, and its change of layout.
+#include "cudnn.hpp"
+
+namespace fd::doubles {
+namespace {
+
+template <class T>
+cudnnStatus_t make_handle(T** handle) {
+  ++allocations;
+  *handle = new T{};
+  return CUDNN_STATUS_SUCCESS;
+}
+
+template <class T>
+cudnnStatus_t drop_handle(T* handle) {
+  delete handle;
+  return CUDNN_STATUS_SUCCESS;
+}
+
+}  // namespace
+
+extern "C" {
+
+size_t cudnnGetVersion() { return CUDNN_VERSION; }
+const char* cudnnGetErrorString(cudnnStatus_t /*status*/) { return "the double refuses the call"; }
+
+cudnnStatus_t cudnnCreate(cudnnHandle_t* handle) { return make_handle(handle); }
+cudnnStatus_t cudnnDestroy(cudnnHandle_t handle) { return drop_handle(handle); }
+cudnnStatus_t cudnnCreateTensorDescriptor(cudnnTensorDescriptor_t* d) { return make_handle(d); }
+cudnnStatus_t cudnnDestroyTensorDescriptor(cudnnTensorDescriptor_t d) { return drop_handle(d); }
+cudnnStatus_t cudnnCreateFilterDescriptor(cudnnFilterDescriptor_t* d) { return make_handle(d); }
+cudnnStatus_t cudnnDestroyFilterDescriptor(cudnnFilterDescriptor_t d) { return drop_handle(d); }
+cudnnStatus_t cudnnCreateConvolutionDescriptor(cudnnConvolutionDescriptor_t* d) {
+  return make_handle(d);
+}
+cudnnStatus_t cudnnDestroyConvolutionDescriptor(cudnnConvolutionDescriptor_t d) {
+  return drop_handle(d);
+}
+
+cudnnStatus_t cudnnSetStream(cudnnHandle_t handle, cudaStream_t stream) {
+  handle->stream = stream;
+  return CUDNN_STATUS_SUCCESS;
+}
+
+cudnnStatus_t cudnnSetTensor4dDescriptor(cudnnTensorDescriptor_t d, cudnnTensorFormat_t format,
+                                         cudnnDataType_t type, int n, int c, int h, int w) {
+  *d = {format, n, c, h, w};
+  return bad_param_unless(type == CUDNN_DATA_FLOAT && n > 0 && c > 0 && h > 0 && w > 0);
+}
+
+cudnnStatus_t cudnnSetFilter4dDescriptor(cudnnFilterDescriptor_t d, cudnnDataType_t type,
+                                         cudnnTensorFormat_t format, int k, int c, int h, int w) {
+  return cudnnSetTensor4dDescriptor(d, format, type, k, c, h, w);
+}
+
+cudnnStatus_t cudnnSetConvolution2dDescriptor(cudnnConvolutionDescriptor_t d, int pad_h, int pad_w,
+                                              int u, int v, int dilation_h, int dilation_w,
+                                              cudnnConvolutionMode_t mode, cudnnDataType_t type) {
+  *d = {pad_h, pad_w, u, v, CUDNN_DEFAULT_MATH};
+  return bad_param_unless(pad_h >= 0 && pad_w >= 0 && u > 0 && v > 0 && dilation_h == 1 &&
+                          dilation_w == 1 && mode == CUDNN_CROSS_CORRELATION &&
+                          type == CUDNN_DATA_FLOAT);
+}
+
+cudnnStatus_t cudnnSetConvolutionMathType(cudnnConvolutionDescriptor_t d, cudnnMathType_t math) {
+  d->math = math;
+  return CUDNN_STATUS_SUCCESS;
+}
+
+cudnnStatus_t cudnnTransformTensor(cudnnHandle_t handle, const void* alpha,
+                                   cudnnTensorDescriptor_t xd, const void* x, const void* beta,
+                                   cudnnTensorDescriptor_t yd, void* y) {
+  const auto transform = [x, y, from = *xd, to = *yd, a = scalar_at(alpha), b = scalar_at(beta)] {
+    for (int64_t i = 0; i < to.count(); ++i) {
+      blend(static_cast<float*>(y)[to.offset(to.place(i))], a,
+            static_cast<const float*>(x)[from.offset(to.place(i))], b);
+    }
+  };
+  return bad_param_unless(xd->n == yd->n && xd->c == yd->c && xd->h == yd->h && xd->w == yd->w &&
+                          xd->describes(x) && yd->describes(y) && x != y &&
+                          enqueue(handle->stream, transform));
+}
+
+}  // extern "C"
+}  // namespace fd::doubles

@@ -1,0 +1,34 @@
+// Host doubles of the CUDA runtime, cuBLAS, cuDNN and NCCL, behind the libraries' real headers.
+// They refuse what the libraries' documentation forbids. This is what tests may ask of them.
+#pragma once
+
+#include <cstdint>
+
+namespace fd::doubles {
+
+constexpr int kGpus = 8;
+
+// Of this process, since it started.
+struct Counts {
+  int64_t allocations;  // Memory, handles and descriptors.
+  int64_t host_waits;
+  int64_t launches;              // Of the plugin's own kernels.
+  int64_t tf32_uses;             // cuBLAS handles and convolutions that were allowed it.
+  int64_t varying_convolutions;  // By an algorithm whose bits vary from run to run.
+  int64_t nccl_reductions;       // That this thread asked for.
+  int64_t communicators;         // Alive now.
+  uint32_t contexts;             // Bit i: GPU i has been made current.
+};
+
+Counts counts();
+
+// The GPU whose context is current on this thread, or -1.
+int current_gpu();
+
+// While it is set, new communicators never finish connecting.
+void block_joining(bool blocked);
+
+// Gives the communicators on that GPU the asynchronous error of a lost connection.
+void cut_connections(int gpu);
+
+}  // namespace fd::doubles

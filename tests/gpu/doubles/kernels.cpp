@@ -1,0 +1,28 @@
+// Takes the place of kernels/table.cu: the same kernels, compiled for the host.
+#include "compute-cuda/kernels/table.hpp"
+#include "runtime.hpp"
+
+namespace fd::cuda {
+namespace {
+
+// The threads run backwards, so that a kernel which counts on their order goes wrong.
+template <class Kernel>
+std::function<void()> bind_grid(void** arguments, int64_t threads) {
+  return [kernel = *static_cast<Kernel*>(arguments[0]),
+          items = *static_cast<int64_t*>(arguments[1]), threads] {
+    for (int64_t thread = threads - 1; thread >= 0; --thread)
+      run_thread(kernel, items, thread, threads);
+  };
+}
+
+template <class... Kernel>
+const void* host_kernel(KernelList<Kernel...> /*list*/, int index) {
+  static constexpr doubles::HostKernel kKernels[] = {{bind_grid<Kernel>}...};
+  return &kKernels[index];
+}
+
+}  // namespace
+
+const void* kernel_function(int index) { return host_kernel(Kernels{}, index); }
+
+}  // namespace fd::cuda

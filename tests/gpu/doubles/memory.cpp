@@ -1,0 +1,108 @@
+// The CUDA runtime's memory. It starts as NaN, and a write past its end stops the program.
+#include <algorithm>
+#include <cstdio>
+#include <cstdlib>
+#include <cstring>
+#include <map>
+#include <mutex>
+#include <optional>
+
+#include "runtime.hpp"
+
+namespace fd::doubles {
+namespace {
+
+constexpr size_t kMargin = 256;
+constexpr size_t kCapacity = size_t{16} << 30;
+constexpr int kPinned = -1;
+
+struct Block {
+  size_t bytes;
+  int gpu;
+};
+
+std::mutex blocks_mutex;
+auto& blocks = *new std::map<const char*, Block>;
+
+// The block in which `data` lies, from there on.
+std::optional<Block> block_at(const void* data) {
+  const auto* at = static_cast<const char*>(data);
+  const std::lock_guard lock(blocks_mutex);
+  auto found = blocks.upper_bound(at);
+  if (found == blocks.begin()) return std::nullopt;
+  const auto& [start, block] = *--found;
+  if (at >= start + block.bytes) return std::nullopt;
+  return Block{static_cast<size_t>(start + block.bytes - at), block.gpu};
+}
+
+cudaError_t take_block(void** data, size_t bytes, int gpu) {
+  if (current_gpu() < 0) return cudaErrorInvalidDevice;
+  if (bytes > kCapacity || posix_memalign(data, 256, bytes + kMargin) != 0) {
+    return cudaErrorMemoryAllocation;
+  }
+  std::memset(*data, 0xff, bytes + kMargin);
+  ++allocations;
+  const std::lock_guard lock(blocks_mutex);
+  blocks[static_cast<char*>(*data)] = {bytes, gpu};
+  return cudaSuccess;
+}
+
+cudaError_t give_block(void* data, int gpu) {
+  cudaDeviceSynchronize();
+  const std::lock_guard lock(blocks_mutex);
+  const auto found = blocks.find(static_cast<char*>(data));
+  if (found == blocks.end() || found->second.gpu != gpu) return cudaErrorInvalidValue;
+  const char* end = found->first + found->second.bytes;
+  if (!std::all_of(end, end + kMargin, [](char byte) { return byte == '\xff'; })) {
+    std::fputs("CUDA's double: something wrote past the end of an allocation\n", stderr);
+    std::abort();
+  }
+  blocks.erase(found);
+  std::free(data);
+  return cudaSuccess;
+}
+
+}  // namespace
+
+bool is_device_memory(const void* data, size_t bytes) {
+  const std::optional<Block> block = block_at(data);
+  return block && block->gpu == current_gpu() && bytes <= block->bytes;
+}
+
+extern "C" {
+
+cudaError_t cudaMalloc(void** data, size_t bytes) { return take_block(data, bytes, current_gpu()); }
+cudaError_t cudaHostAlloc(void** data, size_t bytes, unsigned /*flags*/) {
+  return take_block(data, bytes, kPinned);
+}
+cudaError_t cudaFree(void* data) { return give_block(data, current_gpu()); }
+cudaError_t cudaFreeHost(void* data) { return give_block(data, kPinned); }
+
+cudaError_t cudaPointerGetAttributes(cudaPointerAttributes* attributes, const void* data) {
+  *attributes = {};
+  attributes->type = cudaMemoryTypeUnregistered;
+  if (const std::optional<Block> block = block_at(data)) {
+    attributes->type = block->gpu == kPinned ? cudaMemoryTypeHost : cudaMemoryTypeDevice;
+  }
+  return cudaSuccess;
+}
+
+// Pageable memory too is copied later, which CUDA is free to do.
+cudaError_t cudaMemcpyAsync(void* to, const void* from, size_t bytes, cudaMemcpyKind kind,
+                            cudaStream_t stream) {
+  for (const void* side : {from, static_cast<const void*>(to)}) {
+    const std::optional<Block> block = block_at(side);
+    if (kind != cudaMemcpyDefault || (block && bytes > block->bytes)) return cudaErrorInvalidValue;
+  }
+  return enqueue(stream, [=] { std::memcpy(to, from, bytes); }) ? cudaSuccess
+                                                                : cudaErrorInvalidResourceHandle;
+}
+
+cudaError_t cudaMemsetAsync(void* data, int value, size_t bytes, cudaStream_t stream) {
+  if (!is_device_memory(data, bytes)) return cudaErrorInvalidValue;
+  return enqueue(stream, [=] { std::memset(data, value, bytes); }) ? cudaSuccess
+                                                                   : cudaErrorInvalidResourceHandle;
+}
+
+}  // extern "C"
+}  // namespace fd::doubles
