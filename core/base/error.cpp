@@ -84,8 +84,8 @@ const char* fd_status_name(fd_status status) {
       "FD_OK",          "FD_PENDING",      "FD_ERR_INVALID_ARGUMENT", "FD_ERR_STATE",
       "FD_ERR_CONFIG",  "FD_ERR_PLUGIN",   "FD_ERR_UNSUPPORTED",      "FD_ERR_OUT_OF_MEMORY",
       "FD_ERR_SYSTEM",  "FD_ERR_MISMATCH", "FD_ERR_TIMEOUT",          "FD_ERR_PEER_LOST",
-      "FD_ERR_ABORTED", "FD_ERR_BACKEND",  "FD_ERR_INTERNAL"};
-  return status >= 0 && status <= FD_ERR_INTERNAL ? kNames[status] : "an unknown status";
+      "FD_ERR_ABORTED", "FD_ERR_BACKEND",  "FD_ERR_INTERNAL", "FD_ERR_DAMAGED"};
+  return status >= 0 && status <= FD_ERR_DAMAGED ? kNames[status] : "an unknown status";
 }
 
 const char* fd_last_error() { return fd::last_error_text.c_str(); }

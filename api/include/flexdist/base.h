@@ -30,7 +30,8 @@ enum {
   FD_ERR_PEER_LOST = 11, /* A rank died, or left the group too early. */
   FD_ERR_ABORTED = 12,   /* A rank called fd_group_abort. */
   FD_ERR_BACKEND = 13,   /* The library under a plugin failed. */
-  FD_ERR_INTERNAL = 14   /* A fault in flexdist. */
+  FD_ERR_INTERNAL = 14,  /* A fault in flexdist. */
+  FD_ERR_DAMAGED = 15    /* A stored file is cut short, altered or not of its format. */
 };
 
 typedef struct fd_group fd_group;     /* Ranks that communicate: group.h. */

@@ -35,8 +35,9 @@ typedef struct fd_store {
   size_t struct_size;
   void* user;
   fd_status (*set)(void* user, const char* key, const void* value, size_t size);
-  /* Waits up to `timeout_s` for the key, and returns FD_ERR_TIMEOUT if it stays unset. Writes the
-   * value's size to `*size`, and the value to `buffer` if it fits; if not, it is asked again. */
+  /* Waits up to `timeout_s` for the key, and returns FD_ERR_TIMEOUT if it stays unset; with 0 it
+   * only looks. Writes the value's size to `*size`, and the value to `buffer` if it fits; if not,
+   * it is asked again. */
   fd_status (*get)(void* user, const char* key, double timeout_s, void* buffer, size_t capacity,
                    size_t* size);
 } fd_store;
