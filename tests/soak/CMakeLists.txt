@@ -1,0 +1,12 @@
+add_executable(soak_rank rank.c)
+target_link_libraries(soak_rank PRIVATE flexdist)
+
+find_package(Python3 COMPONENTS Interpreter QUIET)
+set(python ${FD_TEST_PYTHON} ${Python3_EXECUTABLE} python3)
+list(GET python 0 python)
+foreach(comm IN ITEMS shm gloo mpi)
+  if(TARGET fd_comm_${comm})
+    fd_add_test(soak.${comm} COMMAND ${python} ${PROJECT_SOURCE_DIR}/scripts/soak
+                --build ${PROJECT_BINARY_DIR} --comm ${comm} --rounds 6 --jobs 2)
+  endif()
+endforeach()
