@@ -1,0 +1,20 @@
+# Compiles a page's first C sample as C99, runs it on 2 ranks, and expects what its comment
+# "On 2 ranks: ..." promises.
+function(fd_test_sample name page)
+  set(page ${PROJECT_SOURCE_DIR}/${page})
+  set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${page})
+  file(READ ${page} text)
+  if(NOT text MATCHES "```c\n([^`]*On 2 ranks: ([^`*]*) \\*/[^`]*)```")
+    message(FATAL_ERROR "${page} has no C sample that says what it prints")
+  endif()
+  set(code "${CMAKE_MATCH_1}")
+  set(expected "${CMAKE_MATCH_2}")
+  file(CONFIGURE OUTPUT ${name}.c CONTENT "@code@" @ONLY)
+  add_executable(sample_${name} ${CMAKE_CURRENT_BINARY_DIR}/${name}.c)
+  target_link_libraries(sample_${name} PRIVATE flexdist)
+  fd_add_test(docs.${name} COMMAND flexdist_cli run -n 2 $<TARGET_FILE:sample_${name}>)
+  set_tests_properties(docs.${name} PROPERTIES PASS_REGULAR_EXPRESSION "^${expected}\n$")
+endfunction()
+
+fd_test_sample(readme README.md)
+fd_test_sample(c_api docs/c-api.md)
