@@ -78,14 +78,14 @@ void Communicator::wait(std::span<void* const> handles, double timeout_s) {
   const auto done = [](void* handle) {
     return message_of(handle).lane->advance(message_of(handle));
   };
-  if (std::ranges::any_of(handles, done)) return;
   const Message* next = handles.empty() ? nullptr : &likeliest(handles);
-  const Transfer& watched = next == nullptr ? idle_ : next->lane->awaited(*next);
   // A long receive may be answered by a letter.
   const bool other_news =
       handles.size() > 1 || (next != nullptr && next->in_gloo && next->lane->receives());
-  watched_ = &watched;
   while (!interrupted_.exchange(false) && now < deadline && std::ranges::none_of(handles, done)) {
+    // Asked each time: letters for earlier receives move the lane on to another inbox.
+    const Transfer& watched = next == nullptr ? idle_ : next->lane->awaited(*next);
+    watched_ = &watched;
     const auto slice = std::clamp<Clock::duration>((now - last_activity_) / 8, microseconds(200),
                                                    microseconds(5000));
     watched.sleep_until(other_news ? std::min(deadline, now + slice) : deadline, interrupted_);
