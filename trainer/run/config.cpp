@@ -7,7 +7,8 @@
 namespace fd::trainer {
 namespace {
 
-constexpr size_t kLargestConfig = 1 << 20;
+// Dotted keys nest without limit, and toml++ walks them by recursion.
+constexpr size_t kLargestConfig = 32 << 10;
 
 // TOML has true and false only in lower case, and no-break spaces only inside strings.
 std::string tidied_toml(std::string_view text) {
@@ -62,7 +63,6 @@ void read_toml_table(const toml::table& table, std::string_view path, Assignment
       for (const Assignment& earlier : assignments) {
         if (earlier.name == name) refuse("it is set twice; see also ", earlier.origin);
       }
-      if (assignments.size() > setting_table().size()) return;  // One of them is unknown already.
       assignments.push_back({name, setting_text(name, node), origin});
     });
   }
@@ -71,7 +71,7 @@ void read_toml_table(const toml::table& table, std::string_view path, Assignment
 }  // namespace
 
 Assignments parse_config(std::string_view file, std::string_view path) {
-  if (file.size() > kLargestConfig) refuse(path, ": a config may have at most 1 MiB");
+  if (file.size() > kLargestConfig) refuse(path, ": a config may have at most 32 KiB");
   const std::string text = tidied_toml(within(path, [&] { return decode_text(file); }));
   Assignments assignments;
   try {

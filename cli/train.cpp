@@ -1,0 +1,99 @@
+#include <unistd.h>
+
+#include <cstdlib>
+#include <deque>
+#include <memory>
+
+#include "commands.hpp"
+#include "run/commands.hpp"
+
+namespace fd::cli {
+namespace {
+
+// mpirun gives its ranks a terminal wherever its own output leads, so the process that starts ranks
+// tells them the truth.
+constexpr const char* kProgressVariable = "FLEXDIST_PROGRESS";
+
+bool redraws_progress() {
+  const auto variable = [](const char* name) {
+    const char* value = std::getenv(name);
+    return std::string_view(value != nullptr ? value : "");
+  };
+  if (!variable(kProgressVariable).empty()) return variable(kProgressVariable) == "terminal";
+  return isatty(STDOUT_FILENO) != 0 && variable("TERM") != "dumb" &&
+         variable("OMPI_COMM_WORLD_SIZE").empty();
+}
+
+class TrainFlags {
+ public:
+  void declare(Options& options) {
+    ranks.declare(options);
+    for (const trainer::SettingInfo& setting : trainer::setting_table()) {
+      if (setting.help.empty()) continue;
+      const std::string name(setting.name);
+      const std::string help(setting.help);
+      if (setting.value_name.empty()) {
+        options.flag("--" + name, &switches_.emplace_back(name, false).second, help);
+        continue;
+      }
+      const std::function<void(const std::string&)> take = [this, name](const std::string& value) {
+        values_.push_back({name, value, "--" + name});
+      };
+      options.add("--" + name, std::string(setting.value_name), take, help);
+    }
+  }
+
+  [[nodiscard]] trainer::Assignments given() const {
+    trainer::Assignments all = values_;
+    for (const auto& [name, on] : switches_) {
+      if (on) all.push_back({name, "true", "--" + name});
+    }
+    return all;
+  }
+
+  LocalRanks ranks;
+
+ private:
+  trainer::Assignments values_;
+  std::deque<std::pair<std::string, bool>> switches_;  // A deque's elements stay where they are.
+};
+
+int run_training(TrainFlags& flags) {
+  trainer::Settings settings;
+  std::exception_ptr problem;
+  try {
+    settings = trainer::resolve_settings(flags.given());
+  } catch (const trainer::InputError&) {
+    // This process may be one of several ranks, which must meet to report it once and all stop.
+    problem = std::current_exception();
+  }
+
+  if (!flags.ranks.count) flags.ranks.count = settings.ranks;
+  if (!problem) {
+    setenv(kProgressVariable, redraws_progress() ? "terminal" : "lines", /*replace=*/1);
+    if (const auto status = flags.ranks.start()) return *status;
+  }
+
+  const auto job = [&](fd_group* group) {
+    trainer::together(group, [&] {
+      if (problem) std::rethrow_exception(problem);
+    });
+    trainer::train(group, settings, redraws_progress());
+  };
+  if (trainer::run_job(job, print_error)) return 0;
+  return problem ? 2 : 1;
+}
+
+}  // namespace
+
+Action train_command(Options& options) {
+  auto flags = std::make_shared<TrainFlags>();
+  flags->declare(options);
+  options.footer(
+      "Layers: embedding VOCAB WIDTH | conv2d KH KW OUT [stride=S] [pad=P] [nobias] | maxpool K |\n"
+      "        fc OUT [nobias] | relu | flatten\n"
+      "Example: flexdist train -n 2 --preset fashion --out runs/fashion");
+  return [flags] { return run_training(*flags); };
+}
+
+}  // namespace fd::cli
