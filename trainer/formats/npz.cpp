@@ -27,7 +27,8 @@ Bytes zip_record(const Bytes& file, uint64_t offset, std::string_view signature,
 
 ZipDirectory find_zip_directory(const Bytes& file) {
   const size_t end = file.view.rfind("PK\x05\x06");
-  if (end == std::string_view::npos) {
+  constexpr size_t kEndSize = 22;
+  if (end == std::string_view::npos || file.view.size() - end < kEndSize) {
     refuse("it is cut short, or is not an .npz file: it lacks a zip archive's last record");
   }
   constexpr size_t kLocatorSize = 20;

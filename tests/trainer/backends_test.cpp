@@ -1,0 +1,64 @@
+// One command gives the same weights, to rounding, whatever runs it.
+#include "fixtures.hpp"
+
+namespace fd::test {
+namespace {
+
+constexpr double kRounding = 1e-4;
+
+// 21 samples in batches of 10 leave one for an epoch's last step, so some ranks then have none.
+class Backends : public testing::TestWithParam<std::tuple<std::string, std::string>> {
+ protected:
+  static void SetUpTestSuite() {
+    folder = std::make_unique<TempDir>();
+    write_file(*folder / "data.safetensors", data_file(21, 7, {2, 8, 8}, 3));
+    reference = train(flags(1, *folder / "reference"));
+  }
+  static void TearDownTestSuite() { folder.reset(); }
+
+  static Command flags(int ranks, const std::string& out) {
+    return {"-n",           std::to_string(ranks),
+            "--layers",     "conv2d 3 3 4, relu, maxpool 2, fc 8, relu, fc 3",
+            "--data",       *folder / "data.safetensors",
+            "--out",        out,
+            "--steps",      "10",
+            "--batch-size", "10",
+            "--lr",         "0.2",
+            "--json"};
+  }
+
+  static inline std::unique_ptr<TempDir> folder;
+  static inline Outcome reference;
+};
+
+INSTANTIATE_TEST_SUITE_P(On, Backends,
+                         testing::Combine(testing::Values("shm", "gloo", "mpi"),
+                                          testing::Values("cpu", "sim")),
+                         [](const auto& test) {
+                           return std::get<0>(test.param) + "_" + std::get<1>(test.param);
+                         });
+
+TEST_P(Backends, OneToFourRanksGiveTheWeightsAndScoresOfOneProcess) {
+  const auto& [comm, compute] = GetParam();
+  if (!has_plugin("comm", comm)) GTEST_SKIP() << comm << " was not built";
+  ASSERT_EQ(reference.status, 0) << reference;
+  for (int ranks = 1; ranks <= 4; ++ranks) {
+    SCOPED_TRACE(counted(ranks, "rank"));
+    const TempDir out;
+    const Outcome outcome =
+        train(flags(ranks, out.path()), {{"FD_COMM", comm}, {"FD_COMPUTE", compute}});
+    ASSERT_EQ(outcome.status, 0) << outcome;
+    EXPECT_THAT(outcome.out, HasSubstr(cat("\"ranks\":", ranks)));
+    EXPECT_THAT(outcome.out, HasSubstr(cat("\"compute\":\"", compute)));
+    if (ranks > 1) {
+      EXPECT_THAT(outcome.out, HasSubstr(cat("\"comm\":\"", comm)));
+    }
+    EXPECT_LT(model_distance(out.path(), *folder / "reference"), kRounding);
+    for (const char* score : {"/loss", "/valid_loss", "/valid_accuracy"}) {
+      EXPECT_NEAR(summary_number(outcome.out, score), summary_number(reference.out, score), 1e-4);
+    }
+  }
+}
+
+}  // namespace
+}  // namespace fd::test
