@@ -9,7 +9,8 @@
 namespace fd {
 namespace {
 
-thread_local std::string last_error_text;
+// It has no destructor, so exit handlers can still make calls that fail.
+thread_local char last_error_text[4096];
 
 }  // namespace
 
@@ -20,7 +21,7 @@ void fail_errno(std::string_view what) {
 }
 
 void fail_with_last_error(fd_status status) {
-  throw Error(status, last_error_text.empty() ? fd_status_name(status) : last_error_text);
+  throw Error(status, last_error_text[0] == '\0' ? fd_status_name(status) : last_error_text);
 }
 
 Error current_error() {
@@ -42,11 +43,9 @@ Error current_error() {
 fd_status report_exception(const char* function) noexcept {
   try {
     const Error error = current_error();
-    last_error_text = cat(function, ": ", error.what());
-    return error.status();
+    return fd_set_last_error(error.status(), cat(function, ": ", error.what()).c_str());
   } catch (...) {
-    last_error_text = "out of memory";  // Short enough to need no allocation.
-    return FD_ERR_OUT_OF_MEMORY;
+    return fd_set_last_error(FD_ERR_OUT_OF_MEMORY, "out of host memory");
   }
 }
 
@@ -84,17 +83,15 @@ const char* fd_status_name(fd_status status) {
       "FD_OK",          "FD_PENDING",      "FD_ERR_INVALID_ARGUMENT", "FD_ERR_STATE",
       "FD_ERR_CONFIG",  "FD_ERR_PLUGIN",   "FD_ERR_UNSUPPORTED",      "FD_ERR_OUT_OF_MEMORY",
       "FD_ERR_SYSTEM",  "FD_ERR_MISMATCH", "FD_ERR_TIMEOUT",          "FD_ERR_PEER_LOST",
-      "FD_ERR_ABORTED", "FD_ERR_BACKEND",  "FD_ERR_INTERNAL", "FD_ERR_DAMAGED"};
+      "FD_ERR_ABORTED", "FD_ERR_BACKEND",  "FD_ERR_INTERNAL",         "FD_ERR_DAMAGED"};
   return status >= 0 && status <= FD_ERR_DAMAGED ? kNames[status] : "an unknown status";
 }
 
-const char* fd_last_error() { return fd::last_error_text.c_str(); }
+const char* fd_last_error() { return fd::last_error_text; }
 
 fd_status fd_set_last_error(fd_status status, const char* message) {
-  try {
-    fd::last_error_text = message != nullptr ? message : "";
-  } catch (const std::bad_alloc&) {
-    fd::last_error_text = "out of memory";
-  }
+  const size_t length = message != nullptr ? strnlen(message, sizeof fd::last_error_text - 1) : 0;
+  if (length > 0) std::memmove(fd::last_error_text, message, length);  // It may be the old one.
+  fd::last_error_text[length] = '\0';
   return status;
 }

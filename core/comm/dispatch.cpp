@@ -89,7 +89,7 @@ void spread_on_host(Plan& plan, const Exchange& x, int from) {
 bool plan_two_levels(Plan& plan, const Exchange& x) {
   const Fabric& fabric = plan.fabric;
   const int me = fabric.rank();
-  thread_local Team leaders;  // Keeps its capacity from call to call.
+  Team& leaders = plan.task.leaders;
   leaders.ranks = fabric.leaders;
   leaders.me = fabric.hosts[me];
   if (x.kind == FD_COMM_BROADCAST) {

@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "comm/call.hpp"
+#include "comm/fabric.hpp"
 #include "comm/scratch.hpp"
 #include "comm/steps.hpp"
 
@@ -48,6 +49,7 @@ struct Task : KeptCall {
   std::vector<const void*> sources;  // Of the folds.
   std::vector<int64_t> in_offsets;   // Of unequal parts, with the total at the end.
   std::vector<int64_t> out_offsets;
+  Team leaders;  // With two levels: who speaks for each host.
   Scratch scratch;
   // In stream order: where the steps that communicate begin, whether they are a single post, and
   // where the steps begin that can't be enqueued.

@@ -201,7 +201,8 @@ TEST(SharedBuffer, ALateRankCannotWriteToOneWhoseCallHasFailed) {
       EXPECT_EQ(std::ranges::count(values, 1), kCount);
     } else {
       failed.wait();
-      EXPECT_EQ(fd_all_reduce(group, &tensor, FD_SUM, nullptr), FD_ERR_TIMEOUT);
+      // As if it had been stopped in the middle of its share. Rank 0's part lies before its own.
+      std::fill(values.data() - kCount, values.data(), 2.0F);
       late_rank_done.count_down();
     }
   });
