@@ -2,6 +2,7 @@
 
 #include <cstdlib>
 #include <deque>
+#include <flexdist/fd.hpp>
 #include <memory>
 
 #include "commands.hpp"
@@ -14,14 +15,43 @@ namespace {
 // tells them the truth.
 constexpr const char* kProgressVariable = "FLEXDIST_PROGRESS";
 
+std::string_view variable_value(const char* name) {
+  const char* value = std::getenv(name);
+  return value != nullptr ? value : "";
+}
+
 bool redraws_progress() {
-  const auto variable = [](const char* name) {
-    const char* value = std::getenv(name);
-    return std::string_view(value != nullptr ? value : "");
+  if (!variable_value(kProgressVariable).empty())
+    return variable_value(kProgressVariable) == "terminal";
+  return isatty(STDOUT_FILENO) != 0 && variable_value("TERM") != "dumb" &&
+         variable_value("OMPI_COMM_WORLD_SIZE").empty();
+}
+
+// Whether the setting names only plugins that come with flexdist.
+bool names_own_plugins(fd_plugin_kind kind) {
+  const std::string names =
+      trainer::lowered(variable_value(kind == FD_PLUGIN_COMM ? "FD_COMM" : "FD_COMPUTE"));
+  const std::string_view own =
+      kind == FD_PLUGIN_COMM ? " auto shm gloo mpi nccl " : " auto cpu cuda sim ";
+  for (const std::string_view name : trainer::split(names, "+")) {
+    if (own.find(trainer::cat(" ", name, " ")) == std::string_view::npos) return false;
+  }
+  return true;
+}
+
+// Ranks that can't load a backend can't meet, so each would say so. This says it once, before they
+// start. Our own plugins are left to the ranks, because some take a second to load.
+void refuse_unknown_backends(int ranks) {
+  if (names_own_plugins(FD_PLUGIN_COMM) && names_own_plugins(FD_PLUGIN_COMPUTE)) return;
+  const fd_plugin_info_fn judge = [](void* problem, const fd_plugin_info* plugin) -> fd_status {
+    if (plugin->usable == 0 && !names_own_plugins(plugin->kind)) {
+      *static_cast<std::string*>(problem) = plugin->detail;
+    }
+    return FD_OK;
   };
-  if (!variable(kProgressVariable).empty()) return variable(kProgressVariable) == "terminal";
-  return isatty(STDOUT_FILENO) != 0 && variable("TERM") != "dumb" &&
-         variable("OMPI_COMM_WORLD_SIZE").empty();
+  std::string problem;
+  flexdist::check(fd_explain_choice(ranks, judge, &problem));
+  if (!problem.empty()) throw std::runtime_error(problem);
 }
 
 class TrainFlags {
@@ -70,6 +100,7 @@ int run_training(TrainFlags& flags) {
 
   if (!flags.ranks.count) flags.ranks.count = settings.ranks;
   if (!problem) {
+    if (flags.ranks.count > 1) refuse_unknown_backends(*flags.ranks.count);
     setenv(kProgressVariable, redraws_progress() ? "terminal" : "lines", /*replace=*/1);
     if (const auto status = flags.ranks.start()) return *status;
   }

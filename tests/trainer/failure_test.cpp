@@ -96,6 +96,11 @@ TEST_F(TrainFailure, AMisspeltBackend) {
       errors += outcome.err;
     }
     EXPECT_THAT(errors, HasSubstr("glue"));
+
+    const Outcome launched = train({"-n", "3", "--preset", "wfbp"}, {{variable, "glue"}});
+    EXPECT_EQ(launched.status, 1);
+    EXPECT_THAT(launched.err, HasSubstr("glue"));
+    EXPECT_EQ(occurrences(launched.err, "\n"), 1) << launched;
   }
 }
 

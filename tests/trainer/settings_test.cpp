@@ -42,6 +42,8 @@ TEST(Settings, UntidyConfigsReadLikeCleanOnes) {
         "shuffle = false",
         "  LAYERS = ' FC  3 , ReLU,Fc 2'  \n\tData = 'RANDOM'\nOptimizer = ' AdamW '\n"
         "No_Shuffle = True # Yes\n",
+        "layers\u00A0=\u00A0'fc\u00A03,\u00A0relu, fc 2'\ndata = 'random'\noptimizer = 'adamw'\n"
+        "shuffle = false\u00A0",
         "[Train]\nlayers = [\n 'fc 3',  # hidden\n 'relu', 'fc 2',\n]\ndata = 'random'\n"
         "optimizer = 'adamw'\nshuffle = FALSE\n"}) {
     const Settings settings = with_config(config);

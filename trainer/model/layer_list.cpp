@@ -35,8 +35,9 @@ LayerKind layer_kind(std::string_view name) {
 
 LayerSpec parse_layer(std::string_view text) {
   std::string spaced;  // So that "pad=1" and "pad = 1" have the same words.
-  for (const char c : lowered(text)) spaced += c == '=' ? " = " : std::string(1, c);
-  const std::vector<std::string_view> words = split(spaced, " \t\r\n");
+  for (const char c : lowered(with_plain_spaces(text)))
+    spaced += c == '=' ? " = " : std::string(1, c);
+  const std::vector<std::string_view> words = split(spaced, " ");
 
   LayerSpec layer{layer_kind(words.at(0))};
   const LayerSyntax& syntax = syntax_of(layer.kind);

@@ -15,7 +15,12 @@ std::string tidied_toml(std::string_view text) {
   std::string tidy;
   for (size_t at = 0; at < text.size();) {
     const size_t end = std::min(text.find('\n', at), text.size());
-    const std::string_view line = trimmed(text.substr(at, end - at));
+    std::string line(trimmed(text.substr(at, end - at)));
+    if (const size_t mark = line.find_first_of("=#'\"");
+        mark != std::string::npos && line[mark] == '=') {
+      const std::string_view whole = line;
+      line = cat(trimmed(whole.substr(0, mark)), "=", trimmed(whole.substr(mark + 1)));
+    }
     const std::string setting = lowered(line.substr(0, line.find('#')));
     const std::string_view value = trimmed(std::string_view(setting).substr(setting.find('=') + 1));
     tidy += cat(value == "true" || value == "false" ? setting : line, "\n");

@@ -69,13 +69,14 @@ std::string counted(int64_t number, std::string_view noun) {
 }
 
 std::string in_quotes(std::string_view text) {
-  constexpr size_t kLongest = 80;
+  size_t length = 80;
+  while (length < 83 && length < text.size() && (text[length] & 0xC0) == 0x80) ++length;  // UTF-8
   std::string shown = "'";
-  for (const char c : text.substr(0, kLongest)) {
+  for (const char c : text.substr(0, length)) {
     const auto code = static_cast<uint8_t>(c);
     shown += code < 0x20 || code == 0x7F ? formatted("\\x%02x", code) : std::string(1, c);
   }
-  return shown + (text.size() > kLongest ? "...'" : "'");
+  return shown + (text.size() > length ? "...'" : "'");
 }
 
 std::string join(const std::vector<std::string>& parts, std::string_view separator) {
@@ -102,6 +103,18 @@ std::string_view trimmed(std::string_view text) {
     }
   }
   return text;
+}
+
+std::string with_plain_spaces(std::string_view text) {
+  std::string plain;
+  while (!text.empty()) {
+    const auto* space = std::find_if(std::begin(kSpaces), std::end(kSpaces),
+                                     [&](std::string_view one) { return text.starts_with(one); });
+    const bool found = space != std::end(kSpaces);
+    plain += found ? ' ' : text[0];
+    text.remove_prefix(found ? space->size() : 1);
+  }
+  return plain;
 }
 
 std::vector<std::string_view> split(std::string_view text, std::string_view separators) {

@@ -57,6 +57,8 @@ std::string join(const std::vector<std::string>& parts, std::string_view separat
 std::string lowered(std::string_view text);
 // Without the white space at its ends, Unicode's no-break and zero-width spaces included.
 std::string_view trimmed(std::string_view text);
+// With a plain space for each character of the white space that `trimmed` removes.
+std::string with_plain_spaces(std::string_view text);
 // The trimmed pieces between separators that are not empty.
 std::vector<std::string_view> split(std::string_view text, std::string_view separators);
 
