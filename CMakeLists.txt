@@ -1,5 +1,5 @@
 cmake_minimum_required(VERSION 3.25)
-project(flexdist VERSION 0.1.0 LANGUAGES C CXX
+project(flexdist VERSION 1.0.0 LANGUAGES C CXX
         DESCRIPTION "Distributed training behind one C ABI, with backends chosen at run time")
 
 option(FD_BUILD_CLI "Build the flexdist command" ON)
@@ -19,6 +19,10 @@ add_subdirectory(core)
 add_subdirectory(plugins)
 if(FD_BUILD_CLI)
   fd_add_subdirectories(trainer check cli)
+endif()
+fd_add_subdirectories(python)
+if(PROJECT_IS_TOP_LEVEL)
+  fd_add_subdirectories(bench)
 endif()
 if(FD_BUILD_TESTS AND FD_BUILD_CLI)
   enable_testing()
