@@ -22,6 +22,7 @@
 #include <flexdist/helpers.h>
 #include <flexdist/info.h>
 #include <flexdist/launch.h>
+#include <flexdist/learning_rate.h>
 #include <flexdist/mesh.h>
 #include <flexdist/nn.h>
 #include <flexdist/params.h>

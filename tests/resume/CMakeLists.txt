@@ -1,0 +1,2 @@
+fd_add_test_program(learning_rate_test learning_rate_test.cpp)
+fd_add_test(resume.learning_rate COMMAND learning_rate_test)
