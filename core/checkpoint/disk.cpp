@@ -13,8 +13,8 @@
 #include <memory>
 #include <system_error>
 
-#include "base/error.hpp"
 #include "base/log.hpp"
+#include "checkpoint/damage.hpp"
 #include "checkpoint/json.hpp"
 
 namespace fd::checkpoint {
@@ -57,14 +57,14 @@ InputFile::InputFile(std::string path) : path_(std::move(path)) {
   file_ = Descriptor(file);
   struct stat about {};
   if (fstat(file, &about) != 0) fail_to_read();
-  require(S_ISREG(about.st_mode), path_, " is not a file");
+  require_whole(S_ISREG(about.st_mode), path_, " is not a file");
   size_ = about.st_size;
 }
 
 void InputFile::fail_to_read() const {
   const int code = errno;
-  require(code != ENOENT && code != ENOTDIR, path_, " is missing");
-  require(code != EIO && code != EBADMSG, path_, " can't be read from its disk");
+  require_whole(code != ENOENT && code != ENOTDIR, path_, " is missing");
+  require_whole(code != EIO && code != EBADMSG, path_, " can't be read from its disk");
   fail_on_path("read", path_, code);
 }
 
@@ -73,7 +73,7 @@ void InputFile::read(int64_t at, std::span<char> out) const {
     const ssize_t count = pread(file_.get(), out.data(), out.size(), at);
     if (count < 0 && errno == EINTR) continue;
     if (count < 0) fail_to_read();
-    require(count > 0, path_, " is cut short at byte ", at);
+    require_whole(count > 0, path_, " is cut short at byte ", at);
     at += count;
     out = out.subspan(count);
   }

@@ -11,7 +11,7 @@
 namespace fd::checkpoint {
 
 // A file that is missing, unreadable on its medium or too short is damage instead:
-// FD_ERR_INVALID_ARGUMENT.
+// FD_ERR_DAMAGED.
 class InputFile {
  public:
   explicit InputFile(std::string path);

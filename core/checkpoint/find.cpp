@@ -4,6 +4,7 @@
 #include "base/log.hpp"
 #include "base/packet.hpp"
 #include "checkpoint/checkpointer.hpp"
+#include "checkpoint/damage.hpp"
 #include "checkpoint/shard.hpp"
 
 namespace fd::checkpoint {
@@ -11,7 +12,7 @@ namespace {
 
 std::string read_manifest_file(const std::string& folder) {
   const InputFile file(cat(folder, "/", kManifestFile));
-  require(file.size() <= kLongestManifest, file.path(), " is too long for a manifest");
+  require_whole(file.size() <= kLongestManifest, file.path(), " is too long for a manifest");
   std::string text(file.size(), '\0');
   file.read(0, text);
   return text;
@@ -35,7 +36,7 @@ void verify_own_blocks(const Team& team, const fd_checkpoint& checkpoint) {
   }
 }
 
-// Damage is FD_ERR_INVALID_ARGUMENT, on every rank.
+// Damage is FD_ERR_DAMAGED, on every rank.
 std::unique_ptr<fd_checkpoint> open_verified(const Team& team, const std::string& path,
                                              int64_t step) {
   const std::string text = team.from_first([&] { return read_manifest_file(path); });
@@ -43,7 +44,7 @@ std::unique_ptr<fd_checkpoint> open_verified(const Team& team, const std::string
   team.together([&] {
     try {
       checkpoint = std::make_unique<fd_checkpoint>(path, text);
-      require(checkpoint->manifest.step == step, "it is of step ", checkpoint->manifest.step);
+      require_whole(checkpoint->manifest.step == step, "it is of step ", checkpoint->manifest.step);
     } catch (const Error& error) {
       fail(error.status(), path, "/", kManifestFile, ": ", error.what());
     }
@@ -78,13 +79,13 @@ std::unique_ptr<fd_checkpoint> fd_checkpointer::find(int64_t step) const {
       }
       return found;
     } catch (const fd::Error& error) {
-      if (error.status() != FD_ERR_INVALID_ARGUMENT) throw;
+      if (error.status() != FD_ERR_DAMAGED) throw;
       damage.push_back(fd::cat("checkpoint step-", candidate, " is damaged: ", error.what()));
     }
   }
-  fd::require(damage.empty(), fd::join(damage, "; "),
-              step == FD_CHECKPOINT_NEWEST
-                  ? "; there is no whole one, so restore one or start afresh"
-                  : "");
+  fd::checkpoint::require_whole(damage.empty(), fd::join(damage, "; "),
+                                step == FD_CHECKPOINT_NEWEST
+                                    ? "; there is no whole one, so restore one or start afresh"
+                                    : "");
   return nullptr;
 }

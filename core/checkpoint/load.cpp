@@ -122,8 +122,8 @@ void fd_checkpointer::load(const fd_checkpoint* checkpoint, const fd_checkpoint_
   require_same_names(team_, *checkpoint, items->pieces, flags);
 
   if (const auto error = team_.attempt([&] { run_reads(*checkpoint, reads, &*mover); })) {
-    fd::fail(error->status() == FD_ERR_INVALID_ARGUMENT ? FD_ERR_SYSTEM : error->status(),
-             error->what(), "; the tensors are partly loaded");
+    fd::fail(error->status() == FD_ERR_DAMAGED ? FD_ERR_SYSTEM : error->status(), error->what(),
+             "; the tensors are partly loaded");
   }
   team_.together([&] {
     for (const auto& state : items->states) fd::check(fd_state_refresh(state.get(), stream));

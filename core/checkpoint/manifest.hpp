@@ -37,7 +37,7 @@ struct Shard {
 };
 
 struct Manifest {
-  // Takes any bytes. Gives FD_ERR_UNSUPPORTED for a newer format, and FD_ERR_INVALID_ARGUMENT for
+  // Takes any bytes. Gives FD_ERR_UNSUPPORTED for a newer format, and FD_ERR_DAMAGED for
   // damage. What it returns has passed validate().
   static Manifest parse(std::string_view text);
   [[nodiscard]] std::string encode() const;

@@ -1,9 +1,9 @@
 // A manifest as JSON.
 #include <charconv>
 
-#include "base/error.hpp"
 #include "base/tensor.hpp"
 #include "checkpoint/crc32c.hpp"
+#include "checkpoint/damage.hpp"
 #include "checkpoint/json.hpp"
 #include "checkpoint/manifest.hpp"
 #include "checkpoint/safetensors.hpp"
@@ -75,6 +75,31 @@ std::string tensors_text(const std::map<std::string, StoredTensor>& tensors) {
   return cat("{", join(entries, ","), "}");
 }
 
+Manifest parse_manifest(std::string_view text) {
+  const Json json = Json::parse(text);
+  require(json.at("format").text() == kManifestFormat, "it is not a checkpoint's manifest");
+  // Before the checksum, which a later format may compute otherwise.
+  const int64_t version = json.at("version").size();
+  if (version > kFormatVersion) {
+    fail(FD_ERR_UNSUPPORTED, "it has format ", version, ", and flexdist ", fd_version(),
+         " reads up to format ", kFormatVersion, "; use a newer flexdist");
+  }
+  require(version > 0, "there is no format 0");
+  const size_t seal_size = manifest_seal("").size();
+  require(text.size() > seal_size &&
+              text.ends_with(manifest_seal(text.substr(0, text.size() - seal_size))),
+          "its checksum is wrong");
+
+  Manifest manifest{.step = json.at("step").size(), .block_bytes = json.at("block_bytes").size()};
+  for (const Json& value : json.at("values").members()) manifest.values[value.key] = value.text();
+  for (const Json& shard : json.at("shards").list()) manifest.shards.push_back(parse_shard(shard));
+  for (const Json& tensor : json.at("tensors").members()) {
+    manifest.tensors[tensor.key] = parse_stored(tensor);
+  }
+  manifest.validate();
+  return manifest;
+}
+
 }  // namespace
 
 std::string seal_manifest(std::string_view body) { return cat(body, manifest_seal(body)); }
@@ -113,28 +138,7 @@ std::string Manifest::encode() const {
 }
 
 Manifest Manifest::parse(std::string_view text) {
-  const Json json = Json::parse(text);
-  require(json.at("format").text() == kManifestFormat, "it is not a checkpoint's manifest");
-  // Before the checksum, which a later format may compute otherwise.
-  const int64_t version = json.at("version").size();
-  if (version > kFormatVersion) {
-    fail(FD_ERR_UNSUPPORTED, "it has format ", version, ", and flexdist ", fd_version(),
-         " reads up to format ", kFormatVersion, "; use a newer flexdist");
-  }
-  require(version > 0, "there is no format 0");
-  const size_t seal_size = manifest_seal("").size();
-  require(text.size() > seal_size &&
-              text.ends_with(manifest_seal(text.substr(0, text.size() - seal_size))),
-          "its checksum is wrong");
-
-  Manifest manifest{.step = json.at("step").size(), .block_bytes = json.at("block_bytes").size()};
-  for (const Json& value : json.at("values").members()) manifest.values[value.key] = value.text();
-  for (const Json& shard : json.at("shards").list()) manifest.shards.push_back(parse_shard(shard));
-  for (const Json& tensor : json.at("tensors").members()) {
-    manifest.tensors[tensor.key] = parse_stored(tensor);
-  }
-  manifest.validate();
-  return manifest;
+  return as_stored([&] { return parse_manifest(text); });
 }
 
 }  // namespace fd::checkpoint

@@ -78,8 +78,7 @@ fd_safetensors fd_safetensors::parse(std::string_view start, int64_t file_size) 
   fd::require(start.size() >= sizeof length, "it is cut short: it has ", start.size(), " bytes");
   std::memcpy(&length, start.data(), sizeof length);
   start.remove_prefix(sizeof length);
-  fd::require(length <= kLongestSafetensorsHeader,
-              "it is not a .safetensors file: its header would have ", length, " bytes");
+  fd::require(length <= kLongestSafetensorsHeader, "its header would have ", length, " bytes");
   fd::require(length <= start.size(), "it is cut short: its header takes ", length,
               " bytes, but there are ", start.size());
   const auto room = static_cast<int64_t>(file_size - sizeof length - length);

@@ -1,4 +1,5 @@
 #include "checkpoint/arguments.hpp"
+#include "checkpoint/damage.hpp"
 #include "checkpoint/safetensors.hpp"
 
 fd_status fd_safetensors_parse(const void* start, int64_t size, int64_t file_size,
@@ -8,7 +9,8 @@ fd_status fd_safetensors_parse(const void* start, int64_t size, int64_t file_siz
     fd::require(size >= 0 && size <= file_size, size, " bytes can't start a file of ", file_size);
     fd::require(start != nullptr || size == 0, "start is a null pointer");
     const std::string_view bytes(static_cast<const char*>(start), size);
-    *header = new fd_safetensors(fd_safetensors::parse(bytes, file_size));
+    *header = new fd_safetensors(
+        fd::checkpoint::as_stored([&] { return fd_safetensors::parse(bytes, file_size); }));
   });
 }
 

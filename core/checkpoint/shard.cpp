@@ -2,8 +2,8 @@
 
 #include <algorithm>
 
-#include "base/error.hpp"
 #include "checkpoint/crc32c.hpp"
+#include "checkpoint/damage.hpp"
 
 namespace fd::checkpoint {
 
@@ -39,8 +39,8 @@ ShardReader::ShardReader(const std::string& folder, const Manifest& manifest, in
     : file_(cat(folder, "/", manifest.shard_file(shard))),
       shard_(manifest.shards[shard]),
       block_bytes_(manifest.block_bytes) {
-  require(file_.size() == shard_.bytes, file_.path(), " has ", file_.size(),
-          " bytes, and should have ", shard_.bytes);
+  require_whole(file_.size() == shard_.bytes, file_.path(), " has ", file_.size(),
+                " bytes, and should have ", shard_.bytes);
 }
 
 size_t ShardReader::length_of(int64_t block) const {
@@ -50,8 +50,8 @@ size_t ShardReader::length_of(int64_t block) const {
 void ShardReader::read_block(int64_t block, std::span<char> out) const {
   const int64_t at = block * block_bytes_;
   file_.read(at, out);
-  require(crc32c({out.data(), out.size()}) == shard_.checksums[block], file_.path(),
-          " fails its checksum in bytes ", at, " to ", at + out.size());
+  require_whole(crc32c({out.data(), out.size()}) == shard_.checksums[block], file_.path(),
+                " fails its checksum in bytes ", at, " to ", at + out.size());
 }
 
 std::string_view ShardReader::cached(int64_t block) {

@@ -23,7 +23,7 @@ class ShardWriter {
   Shard shard_;
 };
 
-// Hands out only bytes that have passed their checksum. Damage is FD_ERR_INVALID_ARGUMENT.
+// Hands out only bytes that have passed their checksum. Damage is FD_ERR_DAMAGED.
 class ShardReader {
  public:
   ShardReader(const std::string& folder, const Manifest& manifest, int64_t shard);

@@ -29,7 +29,8 @@ TEST(Damage, IsNamedAndTheCheckpointBeforeIsUsed) {
       {kSecondShard, [](auto& path) { std::filesystem::resize_file(path, 1 << 20); }},
       {kSecondShard, [](auto& path) { write_file(path, read_file(path) + "x"); }},
       {kSecondShard, [](auto& path) { std::filesystem::remove(path); }},
-      {kSecondShard, [](auto& path) { checked(remove(path.c_str()) | mkfifo(path.c_str(), 0600), path); }},
+      {kSecondShard,
+       [](auto& path) { checked(remove(path.c_str()) | mkfifo(path.c_str(), 0600), path); }},
       {"manifest.json", [](auto& path) { write_file(path, ""); }},
       {"manifest.json", [](auto& path) { std::filesystem::resize_file(path, int64_t{1} << 32); }},
       {"manifest.json", [](auto& path) { std::filesystem::remove(path); }}};
@@ -44,7 +45,8 @@ TEST(Damage, IsNamedAndTheCheckpointBeforeIsUsed) {
       EXPECT_EQ(info_of(found).step, 10);
       EXPECT_THAT(info_of(found).passed_over, HasSubstr("step-20/" + name));
     });
-    EXPECT_THAT(log.text, testing::MatchesRegex("[^\n]*step-20 is damaged[^\n]*using step-10[^\n]*\n"));
+    EXPECT_THAT(log.text,
+                testing::MatchesRegex("[^\n]*step-20 is damaged[^\n]*using step-10[^\n]*\n"));
     std::filesystem::remove_all(folder / "step-20");
   }
 }
@@ -60,8 +62,8 @@ TEST(Damage, ToAnyByteOfTheManifestIsNoticed) {
     const char wrong = static_cast<char>(whole[at] ^ 1);
     ASSERT_EQ(pwrite(file, &wrong, 1, at), 1);
     fd_checkpoint* found = nullptr;
-    EXPECT_REFUSED(fd_checkpointer_find(run.get(), FD_CHECKPOINT_NEWEST, &found),
-                   FD_ERR_INVALID_ARGUMENT, "there is no whole one");
+    EXPECT_REFUSED(fd_checkpointer_find(run.get(), FD_CHECKPOINT_NEWEST, &found), FD_ERR_DAMAGED,
+                   "there is no whole one");
     ASSERT_EQ(pwrite(file, &whole[at], 1, at), 1);
   }
   close(file);
@@ -90,7 +92,7 @@ TEST(Damage, AfterTheCheckIsStillNeverLoadedSilently) {
     };
     const std::string shard = folder / "step-10/" + kSecondShard;
     if (rows.rank == 1) std::filesystem::rename(shard, folder / "away");
-    EXPECT_REFUSED(load(), FD_ERR_INVALID_ARGUMENT, kSecondShard + " is missing");
+    EXPECT_REFUSED(load(), FD_ERR_DAMAGED, kSecondShard + " is missing");
     EXPECT_TRUE(rows.holds(3));
     if (rows.rank == 1) {
       std::filesystem::rename(folder / "away", shard);

@@ -77,10 +77,10 @@ TEST(Faults, EverythingIsSyncedBeforeTheCommitAndTheOldOneGoesLast) {
   }));
   using testing::StartsWith;
   const auto the_folder = StartsWith("fsync flexdist-test-");
-  EXPECT_THAT(calls, ElementsAre(the_folder, StartsWith("fsync shard-"), StartsWith("fsync shard-"),
-                                 "fsync manifest.json", StartsWith("fsync .flexdist-scratch-"),
-                                 "rename step-20", the_folder,
-                                 StartsWith("rename .flexdist-scratch-")));
+  EXPECT_THAT(calls,
+              ElementsAre(the_folder, StartsWith("fsync shard-"), StartsWith("fsync shard-"),
+                          "fsync manifest.json", StartsWith("fsync .flexdist-scratch-"),
+                          "rename step-20", the_folder, StartsWith("rename .flexdist-scratch-")));
   EXPECT_THAT(entries(folder.path()), ElementsAre("step-20"));
 }
 

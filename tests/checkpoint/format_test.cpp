@@ -63,9 +63,11 @@ TEST(Format, TheKeptCheckpointOfFormatOneOpens) {
 
     // After one update at a rate of 0.5: the first element, and the difference to each next one.
     const std::map<std::string, std::pair<double, double>> wanted = {
-        {"w", {-0.5, 1}},           {"w:average", {-0.5 * 9 / 11, 1}}, {"w:mean", {0.1, 0}},
-        {"w:variance", {0.001, 0}}, {"w:steps", {1, 0}},               {":steps", {1, 0}}};
-    const auto state = make<flexdist::State>(fd_state_new, model.params.get(), model.optimizer.get());
+        {"w", {-0.5, 1}},     {"w:average", {-0.5 * 9 / 11, 1}},
+        {"w:mean", {0.1, 0}}, {"w:variance", {0.001, 0}},
+        {"w:steps", {1, 0}},  {":steps", {1, 0}}};
+    const auto state =
+        make<flexdist::State>(fd_state_new, model.params.get(), model.optimizer.get());
     ASSERT_EQ(fd_state_count(state.get()), wanted.size());
     for (int32_t index = 0; index < fd_state_count(state.get()); ++index) {
       auto piece = sized<fd_state_piece>();
@@ -100,9 +102,9 @@ TEST(Format, PythonReadsOurShardsAsTheDocsSpecifyThem) {
   const Outcome outcome = run({FD_TEST_PYTHON, FD_SOURCE_DIR "/tests/checkpoint/read_checkpoint.py",
                                folder / "step-2", kFormatOne + "/step-1"});
   EXPECT_EQ(outcome.status, 0) << outcome;
-  for (const char* line : {"rows int32 [[2000, 2001, 2002], [2001, 2002, 2003]]\n",
-                           "bool bool [True, False, True]\n", "u16 uint16 [1, 1, 0]\n",
-                           "i64 int64 [65537, 0, 0]\n", "seen int16 [-1, 2, 300]\n"}) {
+  for (const char* line :
+       {"rows int32 [[2000, 2001, 2002], [2001, 2002, 2003]]\n", "bool bool [True, False, True]\n",
+        "u16 uint16 [1, 1, 0]\n", "i64 int64 [65537, 0, 0]\n", "seen int16 [-1, 2, 300]\n"}) {
     EXPECT_THAT(outcome.out, HasSubstr(line));
   }
 }
@@ -125,7 +127,8 @@ TEST(Safetensors, AHeaderReadsBackWithoutItsElements) {
   check(fd_safetensors_encode(header.get(), &bytes, &size));
   EXPECT_EQ(size % 8, 0);
   const int64_t first = shape[0] * 6;
-  const auto read = make<flexdist::Safetensors>(fd_safetensors_parse, bytes, size, size + first + 1);
+  const auto read =
+      make<flexdist::Safetensors>(fd_safetensors_parse, bytes, size, size + first + 1);
   ASSERT_EQ(fd_safetensors_count(read.get()), 2);
   auto entry = sized<fd_safetensors_entry>();
   check(fd_safetensors_get(read.get(), 1, &entry));
@@ -158,7 +161,7 @@ TEST(Safetensors, WhatTheFileCannotHoldIsRefused) {
     const std::string file = with_header(json, 8);
     fd_safetensors* header = nullptr;
     EXPECT_REFUSED(fd_safetensors_parse(file.data(), file.size(), file.size(), &header),
-                   FD_ERR_INVALID_ARGUMENT, message);
+                   FD_ERR_DAMAGED, message);
   }
 }
 

@@ -160,8 +160,13 @@ TEST(Items, WritersMustCoverATensorOnceAndAgreeOnItsShape) {
                       Case{2, 2, 5, 1, "both as f32[4] and as f32[5]"}}) {
       if (fd_rank(group) == 0) test = {0, 2, 4, 1, test.message};
       float values[4] = {};
-      const fd_state_piece box{sizeof box,   "w",           0, test.is_writer,
-                               {test.whole}, {test.offset}, flexdist::host_vector(values, test.length)};
+      const fd_state_piece box{sizeof box,
+                               "w",
+                               0,
+                               test.is_writer,
+                               {test.whole},
+                               {test.offset},
+                               flexdist::host_vector(values, test.length)};
       const auto items = new_items();
       check(fd_checkpoint_items_add_box(items.get(), &box));
       EXPECT_REFUSED(fd_checkpointer_save(run.get(), 1, items.get(), nullptr),

@@ -28,8 +28,8 @@
 #include <flexdist/params.h>
 #include <flexdist/pipeline.h>
 #include <flexdist/request.h>
-#include <flexdist/schedule.h>
 #include <flexdist/safetensors.h>
+#include <flexdist/schedule.h>
 #include <flexdist/state.h>
 #include <flexdist/tensor.h>
 
