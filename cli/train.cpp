@@ -99,6 +99,10 @@ int run_training(TrainFlags& flags) {
   }
 
   if (!flags.ranks.count) flags.ranks.count = settings.ranks;
+  if (!problem && settings.dry_run && flags.ranks.count) {
+    trainer::dry_run(settings, *flags.ranks.count);
+    return 0;
+  }
   if (!problem) {
     if (flags.ranks.count > 1) refuse_unknown_backends(*flags.ranks.count);
     setenv(kProgressVariable, redraws_progress() ? "terminal" : "lines", /*replace=*/1);
@@ -108,8 +112,9 @@ int run_training(TrainFlags& flags) {
   const auto job = [&](fd_group* group) {
     trainer::together(group, [&] {
       if (problem) std::rethrow_exception(problem);
+      if (settings.dry_run && fd_rank(group) == 0) trainer::dry_run(settings, fd_size(group));
     });
-    trainer::train(group, settings, redraws_progress());
+    if (!settings.dry_run) trainer::train(group, settings, redraws_progress());
   };
   if (trainer::run_job(job, print_error)) return 0;
   return problem ? 2 : 1;

@@ -22,8 +22,7 @@ TEST(Learner, ASteadyStepAllocatesNothing) {
   const Task task = Task::load(
       resolve_settings({{"preset", "names"}, {"data", "random"}, {"optimizer", "adamw"}}));
   const Compute compute(group.get());
-  const Weights weights(group.get(), compute, task.model, 0);
-  Learner learner(group.get(), task, weights);
+  Learner learner(group.get(), compute, task);
   learner.step(task.data.train, task.batches.at(0), 0.1);
 
   const int64_t before = allocations_so_far;

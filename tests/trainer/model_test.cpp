@@ -82,8 +82,7 @@ class ModelRig {
 // Layers [first, end) of a rig's model, with room for its batch.
 struct RigPart {
   RigPart(ModelRig& rig, size_t first, size_t end)
-      : stage(rig.model, rig.weights, first, end),
-        activations(rig.compute, stage, kModelRows, Activations::Use::kTraining) {}
+      : stage(rig.model, rig.weights, first, end), activations(rig.compute, stage, kModelRows) {}
 
   Stage stage;
   Activations activations;

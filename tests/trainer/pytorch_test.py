@@ -1,9 +1,11 @@
 """`flexdist train` against PyTorch, from the same start. FLEXDIST names the command."""
 
+import copy
 import gzip
 import json
 import os
 import pathlib
+import shutil
 import subprocess
 import tempfile
 import unittest
@@ -52,6 +54,7 @@ class AgainstPyTorch(unittest.TestCase):
 
     def train(self, *flags, compute="cpu"):
         """Returns the summary and the weights."""
+        shutil.rmtree(self.folder / "out", ignore_errors=True)
         result = subprocess.run(
             [os.environ["FLEXDIST"], "train", "--json", "--out", "out", *map(str, flags)],
             cwd=self.folder,
@@ -159,6 +162,51 @@ class AgainstPyTorch(unittest.TestCase):
         self.compare(
             token_model, "words.txt", train[:, :16], train[:, 16], valid[:, :16], valid[:, 16]
         )
+
+    def test_accumulation_clipping_momentum_decay_and_averages(self):
+        x, y = torch.randn(38, 2, 13, 12), torch.randint(3, (38,))
+        data = {"x": x[:27], "y": y[:27], "x_valid": x[27:], "y_valid": y[27:]}
+        np.savez(self.folder / "data.npz", **data)
+        for name, options, smoothing, layout in [
+            ("sgd", {"lr": 0.3, "momentum": 0.8, "weight_decay": 0.02}, 0.6, ""),
+            ("sgd", {"lr": 0.3, "momentum": 0.8}, 0, "-n 2 --shard full --workspace 0.015"),
+            ("adamw", {"lr": 0.01, "weight_decay": 0.5}, 1e-4, "-n 4 --pp 2 --tp 2"),
+            ("adamw", {"lr": 0.01, "weight_decay": 0}, 0.6, "-n 3 --shard optimizer"),
+        ]:
+            with self.subTest(optimizer=name, layout=layout):
+                layers, model = image_model()
+                safetensors.torch.save_file(model.state_dict(), self.folder / "start.safetensors")
+                flags = (
+                    "--data data.npz --no-shuffle --pretrained-model start.safetensors --epochs 3"
+                    f" --batch-size 4 --optimizer-delay 2 --clip-norm 0.3 --optimizer {name}"
+                    f" --exponential-smoothing {smoothing} {layout}"
+                ).split()
+                flags += [f"--{key.replace('_', '-')}={value}" for key, value in options.items()]
+                summary, weights = self.train("--layers", layers, *flags)
+
+                kind = torch.optim.SGD if name == "sgd" else torch.optim.AdamW
+                optimizer = kind(model.parameters(), **options)
+                averaged = copy.deepcopy(model) if smoothing else model
+                batches = list(zip(x[:27].split(4), y[:27].split(4), strict=True))
+                updates = [batches[i : i + 2] for i in range(0, len(batches), 2)] * 3
+                norms = []
+                for n, update in enumerate(updates, 1):
+                    optimizer.zero_grad()
+                    samples = sum(len(labels) for _, labels in update)
+                    for inputs, labels in update:
+                        loss = nn.functional.cross_entropy(model(inputs), labels, reduction="sum")
+                        (loss / samples).backward()
+                    norms.append(nn.utils.clip_grad_norm_(model.parameters(), 0.3))
+                    optimizer.step()
+                    for average, raw in zip(averaged.parameters(), model.parameters(), strict=True):
+                        average.data.lerp_(raw.data, max(smoothing, 9 / (n + 10)))
+
+                self.assertGreater(max(norms), 0.3)
+                self.assertEqual(summary["steps"], len(updates))
+                for key, expected in averaged.state_dict().items():
+                    self.assertLess((weights[key] - expected).norm() / expected.norm(), 1e-4, key)
+                valid_loss = nn.functional.cross_entropy(averaged(x[27:]), y[27:]).item()
+                self.assertAlmostEqual(summary["valid_loss"], valid_loss, delta=1e-4)
 
     def test_pretrained_models_of_every_type_load_exactly(self):
         layers, model = image_model()

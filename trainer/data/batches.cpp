@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <bit>
-#include <flexdist/fd.hpp>
 
 #include "util/random.hpp"
 
@@ -29,13 +28,6 @@ int64_t Order::operator[](int64_t position) const {
     }
   } while (index >= size_);
   return static_cast<int64_t>(index);
-}
-
-Selection Selection::share(const fd_group* group) const {
-  int64_t start = 0;
-  int64_t rows = 0;
-  flexdist::check(fd_shard_indices(group, count, &start, &rows));
-  return part(start, rows);
 }
 
 Selection Batches::at(int64_t step) const {

@@ -2,13 +2,23 @@
 // can start at any step, and any rank can work out any part of a batch.
 #pragma once
 
-#include <flexdist/base.h>
-
+#include <algorithm>
 #include <cstdint>
 
 #include "util/shape.hpp"
 
 namespace fd::trainer {
+
+struct Interval {
+  int64_t first = 0;
+  int64_t count = 0;
+};
+
+// One of `parts` parts of [0, total), which may be empty. The lowest get the remainder.
+inline Interval even_share(int64_t total, int64_t index, int64_t parts) {
+  const int64_t spare = total % parts;
+  return {total / parts * index + std::min(index, spare), total / parts + int64_t{index < spare}};
+}
 
 // An order of [0, size) that is computed, not stored. The default leaves every index in its place.
 class Order {
@@ -31,11 +41,14 @@ struct Selection {
   int64_t count = 0;
 
   [[nodiscard]] int64_t operator[](int64_t row) const { return order[first + row]; }
+  // At most `rows` of them, from `start` on.
   [[nodiscard]] Selection part(int64_t start, int64_t rows) const {
-    return {order, first + start, rows};
+    return {order, first + start, std::clamp<int64_t>(count - start, 0, rows)};
   }
-  // This rank's part of it, which may be empty.
-  [[nodiscard]] Selection share(const fd_group* group) const;
+  [[nodiscard]] Selection share(int64_t index, int64_t parts) const {
+    const Interval rows = even_share(count, index, parts);
+    return part(rows.first, rows.count);
+  }
 };
 
 struct Batches {

@@ -2,9 +2,9 @@
 
 namespace fd::trainer {
 
-Feeder::Feeder(const Compute& compute, const Signature& model, int64_t most_rows)
-    : compute_(compute), sample_size_(element_count(model.input)) {
-  const Shape shape = batch_of(most_rows, model.input);
+Feeder::Feeder(const Compute& compute, const Signature& model, int64_t most_rows, bool inputs)
+    : compute_(compute), sample_size_(inputs ? element_count(model.input) : 0) {
+  const Shape shape = batch_of(most_rows, inputs ? model.input : Shape{0});
   const fd_dtype dtype = model.vocabulary > 0 ? FD_I32 : FD_F32;
   for (Slot& slot : slots_) {
     slot.x = Buffer(compute, shape, dtype);
@@ -47,6 +47,7 @@ void Feeder::gather(const Samples& samples, const Selection& rows, const Batch& 
   for (int64_t row = 0; row < rows.count; ++row) {
     const int64_t sample = rows[row];
     samples.y.read(sample, 1, static_cast<int32_t*>(host.y.data) + row);
+    if (size == 0) continue;
     if (host.x.dtype == FD_I32) {
       samples.x.read(sample * size, size, static_cast<int32_t*>(host.x.data) + row * size);
       continue;

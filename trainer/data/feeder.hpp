@@ -18,7 +18,8 @@ struct Batch {
 // one and a stream of its own copies it while the device still computes on the other.
 class Feeder {
  public:
-  Feeder(const Compute& compute, const Signature& model, int64_t most_rows);
+  // Without `inputs`, a batch's x has no elements.
+  Feeder(const Compute& compute, const Signature& model, int64_t most_rows, bool inputs);
 
   // The batch is for work that is put on the compute stream before the next call.
   Batch load(const Samples& samples, const Selection& rows);

@@ -2,6 +2,8 @@
 
 #include <flexdist/tensor.h>
 
+#include <algorithm>
+
 namespace fd::trainer {
 namespace {
 
@@ -93,6 +95,11 @@ int64_t Architecture::parameter_count() const {
   int64_t count = 0;
   for (const PlannedLayer& layer : layers) count += layer.parameter_count();
   return count;
+}
+
+bool Architecture::trains_before(size_t layer) const {
+  return std::ranges::any_of(std::span(layers).first(layer),
+                             [](const PlannedLayer& plan) { return !plan.parameters.empty(); });
 }
 
 std::string Architecture::text() const {

@@ -21,6 +21,8 @@ struct Architecture {
   Architecture(const LayerList& list, Shape input);
 
   [[nodiscard]] int64_t parameter_count() const;
+  // Whether an earlier layer has parameters, so that this one's input needs a gradient.
+  [[nodiscard]] bool trains_before(size_t layer) const;
   [[nodiscard]] std::string text() const;
 
   std::vector<PlannedLayer> layers;

@@ -3,16 +3,6 @@
 namespace fd::trainer {
 namespace {
 
-fd_tensor transposed(fd_tensor matrix) {
-  std::swap(matrix.shape[0], matrix.shape[1]);
-  std::swap(matrix.strides[0], matrix.strides[1]);
-  return matrix;
-}
-
-fd_nn_flags relu_flag(std::optional<LayerKind> neighbour) {
-  return neighbour == LayerKind::kRelu ? fd_nn_flags{FD_NN_RELU} : 0;
-}
-
 class EmbeddingLayer : public Layer {
  public:
   using Layer::Layer;
@@ -23,45 +13,6 @@ class EmbeddingLayer : public Layer {
   void weight_grad(fd_stream* stream, const Edge& in, const Edge& out,
                    fd_nn_flags flags) const override {
     check(fd_embedding_grad(stream, &in.value, &out.grad, &parameters()[0].grad, flags));
-  }
-};
-
-// A weight, perhaps a bias, and perhaps the forward step of the ReLU that follows.
-class AffineLayer : public Layer {
- public:
-  AffineLayer(Placement output, std::span<const Parameter> parameters, const Surroundings& around)
-      : Layer(std::move(output), parameters), relu_(relu_flag(around.after)) {}
-
- protected:
-  [[nodiscard]] const Parameter& weight() const { return parameters()[0]; }
-  [[nodiscard]] const fd_tensor* bias() const {
-    return parameters().size() > 1 ? &parameters()[1].value : nullptr;
-  }
-  [[nodiscard]] const fd_tensor* bias_grad() const {
-    return parameters().size() > 1 ? &parameters()[1].grad : nullptr;
-  }
-  [[nodiscard]] fd_nn_flags relu() const { return relu_; }
-
- private:
-  fd_nn_flags relu_;
-};
-
-class FcLayer : public AffineLayer {
- public:
-  using AffineLayer::AffineLayer;
-
-  void forward(fd_stream* stream, const Edge& in, const Edge& out) const override {
-    const fd_tensor by_input = transposed(weight().value);
-    check(fd_gemm(stream, &in.value, &by_input, bias(), &out.value, relu()));
-  }
-  void input_grad(fd_stream* stream, const Edge& in, const Edge& out) const override {
-    check(fd_gemm(stream, &out.grad, &weight().value, nullptr, &in.grad, 0));
-  }
-  void weight_grad(fd_stream* stream, const Edge& in, const Edge& out,
-                   fd_nn_flags flags) const override {
-    const fd_tensor by_output = transposed(out.grad);
-    check(fd_gemm(stream, &by_output, &in.value, nullptr, &weight().grad, flags));
-    if (bias() != nullptr) check(fd_bias_grad(stream, &out.grad, bias_grad(), flags));
   }
 };
 
@@ -161,6 +112,18 @@ class FlattenLayer : public Layer {
   }
 };
 
+class CopyLayer : public Layer {
+ public:
+  explicit CopyLayer(const Placement& input) : Layer({input.shape, input.channels_last}, {}) {}
+
+  void forward(fd_stream* stream, const Edge& in, const Edge& out) const override {
+    check(fd_copy(stream, &in.value, &out.value));
+  }
+  void input_grad(fd_stream* stream, const Edge& in, const Edge& out) const override {
+    check(fd_copy(stream, &out.grad, &in.grad));
+  }
+};
+
 }  // namespace
 
 std::unique_ptr<Layer> make_layer(const PlannedLayer& plan, std::span<const Parameter> parameters,
@@ -173,7 +136,7 @@ std::unique_ptr<Layer> make_layer(const PlannedLayer& plan, std::span<const Para
     case LayerKind::kMaxPool:
       return std::make_unique<MaxPoolLayer>(plan, around);
     case LayerKind::kFc:
-      return std::make_unique<FcLayer>(Placement{plan.output}, parameters, around);
+      return make_fc(plan, parameters, around);
     case LayerKind::kRelu:
       return std::make_unique<ReluLayer>(around);
     case LayerKind::kFlatten:
@@ -184,6 +147,10 @@ std::unique_ptr<Layer> make_layer(const PlannedLayer& plan, std::span<const Para
 
 std::unique_ptr<Layer> make_flatten(const Placement& input) {
   return std::make_unique<FlattenLayer>(input);
+}
+
+std::unique_ptr<Layer> make_copy(const Placement& input) {
+  return std::make_unique<CopyLayer>(input);
 }
 
 }  // namespace fd::trainer

@@ -49,11 +49,40 @@ struct Surroundings {
   bool channels_last = false;  // Whether a convolution should put them last.
   std::optional<LayerKind> before;
   std::optional<LayerKind> after;
+  Cut cut = Cut::kNone;
+  TensorAxis tensor;
+};
+
+inline fd_nn_flags relu_flag(std::optional<LayerKind> neighbour) {
+  return neighbour == LayerKind::kRelu ? fd_nn_flags{FD_NN_RELU} : 0;
+}
+
+// A weight, perhaps a bias, and perhaps the forward step of the ReLU that follows.
+class AffineLayer : public Layer {
+ public:
+  AffineLayer(Placement output, std::span<const Parameter> parameters, const Surroundings& around)
+      : Layer(std::move(output), parameters), relu_(relu_flag(around.after)) {}
+
+ protected:
+  [[nodiscard]] const Parameter& weight() const { return parameters()[0]; }
+  [[nodiscard]] const fd_tensor* bias() const {
+    return parameters().size() > 1 ? &parameters()[1].value : nullptr;
+  }
+  [[nodiscard]] const fd_tensor* bias_grad() const {
+    return parameters().size() > 1 ? &parameters()[1].grad : nullptr;
+  }
+  [[nodiscard]] fd_nn_flags relu() const { return relu_; }
+
+ private:
+  fd_nn_flags relu_;
 };
 
 // An fc layer's input must be flat.
 std::unique_ptr<Layer> make_layer(const PlannedLayer& plan, std::span<const Parameter> parameters,
                                   const Surroundings& around);
+std::unique_ptr<Layer> make_fc(const PlannedLayer& plan, std::span<const Parameter> parameters,
+                               const Surroundings& around);
 std::unique_ptr<Layer> make_flatten(const Placement& input);
+std::unique_ptr<Layer> make_copy(const Placement& input);
 
 }  // namespace fd::trainer

@@ -25,42 +25,76 @@ fd_tensor placed(const Compute& compute, const Placement& placement, int64_t row
 
 }  // namespace
 
-Stage::Stage(const Architecture& model, const Weights& weights, size_t first, size_t end)
-    : input_{model.layers[first].input,
-             weights.compute().channels_last() && has_conv_layout(model, first)} {
-  const auto latest = [&] { return layers_.empty() ? input_ : layers_.back()->output(); };
-  for (size_t i = first; i < end; ++i) {
-    const PlannedLayer& plan = model.layers[i];
-    if (plan.spec.kind == LayerKind::kFc && plan.input.size() > 1) {
-      layers_.push_back(make_flatten(latest()));
-    }
-    Surroundings around{latest(), weights.compute().channels_last()};
-    if (i > first) around.before = model.layers[i - 1].spec.kind;
-    if (i + 1 < end) around.after = model.layers[i + 1].spec.kind;
-    layers_.push_back(make_layer(plan, weights.of_layer(i), around));
-  }
+Stage::Stage(const Architecture& model, const Share& share, const Weights* weights,
+             LayerRange range) {
+  const bool channels_last = weights == nullptr || weights->compute().channels_last();
+  if (weights != nullptr && share.sharding == FD_SHARD_FULL) gathered_ = weights->set();
+  input_ = {model.layers[range.first].input, channels_last && has_conv_layout(model, range.first)};
 
-  const auto is_trained = [](const PlannedLayer& plan) { return !plan.parameters.empty(); };
-  if (std::ranges::any_of(std::span(model.layers).first(first), is_trained)) return;
-  for (const auto& layer : layers_) {
-    ++first_grad_edge_;
-    if (!layer->parameters().empty()) break;
+  bool needs_grads = model.trains_before(range.first);
+  const auto latest = [&] { return layers_.empty() ? input_ : layers_.back()->output(); };
+  const auto append = [&](std::unique_ptr<Layer> layer) {
+    layers_.push_back(std::move(layer));
+    if (!latest().in_place) first_output_edge_ = layers_.size();
+    if (!needs_grads) first_grad_edge_ = layers_.size();
+  };
+  for (size_t i = range.first; i < range.end; ++i) {
+    const PlannedLayer& plan = model.layers[i];
+    if (plan.spec.kind == LayerKind::kFc && plan.input.size() > 1) append(make_flatten(latest()));
+    Surroundings around{latest(), channels_last, {}, {}, share.cuts[i], share.tensor};
+    if (i > range.first) around.before = model.layers[i - 1].spec.kind;
+    if (i + 1 < range.end) around.after = model.layers[i + 1].spec.kind;
+    append(make_layer(
+        plan, weights != nullptr ? weights->of_layer(i) : std::span<const Parameter>(), around));
+    needs_grads = needs_grads || !plan.parameters.empty();
   }
+  // A pipeline can't send on the very memory that it received into.
+  if (first_output_edge_ == 0) append(make_copy(latest()));
+  if (!needs_grads) ++first_grad_edge_;
+}
+
+std::vector<Stage::EdgePlan> Stage::plan_edges(OutputGrad output_grad) const {
+  std::vector<EdgePlan> plans;
+  for (size_t i = 0; i <= layers_.size(); ++i) {
+    const Placement& placement = i == 0 ? input_ : layers_[i - 1]->output();
+    const bool borrowed = output_grad == OutputGrad::kBorrowed && i >= first_output_edge_;
+    plans.push_back({placement, i > 0 && !placement.in_place,
+                     i >= first_grad_edge_ && !placement.in_place && !borrowed});
+  }
+  return plans;
+}
+
+int64_t Stage::floats_a_sample(OutputGrad output_grad) const {
+  int64_t floats = 0;
+  for (const EdgePlan& edge : plan_edges(output_grad)) {
+    floats += element_count(edge.placement.shape) * (int{edge.new_value} + int{edge.new_grad});
+  }
+  return floats;
 }
 
 void Stage::forward(fd_stream* stream, const fd_tensor& input, Activations& activations) const {
   activations.bind(input);
   const auto& edges = activations.edges_;
-  for (size_t i = 0; i < layers_.size(); ++i) layers_[i]->forward(stream, edges[i], edges[i + 1]);
+  for (size_t i = 0; i < layers_.size(); ++i) {
+    const Layer& layer = *layers_[i];
+    if (gathered_ != nullptr && !layer.parameters().empty()) {
+      check(fd_params_gather(gathered_, layer.parameters()[0].index, stream));
+    }
+    layer.forward(stream, edges[i], edges[i + 1]);
+  }
 }
 
 void Stage::backward(fd_stream* stream, const Activations& activations, fd_nn_flags flags,
                      fd_reducer* reducer) const {
   const auto& edges = activations.edges_;
   for (size_t i = layers_.size(); i-- > 0;) {
+    const Layer& layer = *layers_[i];
+    if (gathered_ != nullptr && !layer.parameters().empty()) {
+      check(fd_reducer_gather(reducer, layer.parameters()[0].index, stream));
+    }
     // Weights first, so that their reduction overlaps this layer's input gradient too.
     weight_grad(i, stream, activations, flags, reducer);
-    if (i >= first_grad_edge_) layers_[i]->input_grad(stream, edges[i], edges[i + 1]);
+    if (i >= first_grad_edge_) layer.input_grad(stream, edges[i], edges[i + 1]);
   }
 }
 
@@ -86,22 +120,25 @@ void Stage::weight_grad(size_t layer, fd_stream* stream, const Activations& acti
   }
 }
 
-Activations::Activations(const Compute& compute, const Stage& stage, int64_t most_rows, Use use)
-    : most_rows_(most_rows) {
+Activations::Activations(const Compute& compute, const Stage& stage, int64_t most_rows,
+                         OutputGrad output_grad)
+    : most_rows_(most_rows), first_output_edge_(stage.first_output_edge_) {
   const auto allocate = [&](const Placement& placement) {
     return memory_.emplace_back(compute, batch_of(most_rows, placement.shape)).tensor().data;
   };
   void* value = nullptr;
   void* grad = nullptr;
-  for (size_t i = 0; i <= stage.layers_.size(); ++i) {
-    const Placement& placement = i == 0 ? stage.input_ : stage.layers_[i - 1]->output();
-    if (i > 0 && !placement.in_place) value = allocate(placement);
-    if (value == nullptr) borrowed_edges_ = i + 1;
-    const bool needs_grad = use == Use::kTraining && i >= stage.first_grad_edge_;
-    if (needs_grad && (!placement.in_place || grad == nullptr)) grad = allocate(placement);
-    edges_.push_back({placed(compute, placement, most_rows, value),
-                      placed(compute, placement, most_rows, grad)});
+  for (const Stage::EdgePlan& edge : stage.plan_edges(output_grad)) {
+    if (edge.new_value) value = allocate(edge.placement);
+    if (edge.new_grad) grad = allocate(edge.placement);
+    edges_.push_back({placed(compute, edge.placement, most_rows, value),
+                      placed(compute, edge.placement, most_rows, grad)});
+    if (value == nullptr) borrowed_edges_ = edges_.size();
   }
+}
+
+void Activations::borrow_output_grad(void* data) {
+  for (Edge& edge : std::span(edges_).subspan(first_output_edge_)) edge.grad.data = data;
 }
 
 void Activations::bind(const fd_tensor& input) {

@@ -6,15 +6,19 @@
 namespace fd::trainer {
 namespace {
 
-void declare_parameter(fd_params* set, const PlannedLayer& layer, const NamedShape& parameter,
-                       bool channels_last) {
+void declare_parameter(const PlannedLayer& layer, const NamedShape& parameter, const Box& box,
+                       const Weights& weights) {
   const Shape& shape = parameter.shape;
   auto param = flexdist::sized<fd_param>();
   param.name = parameter.name.c_str();
   param.ndim = static_cast<int32_t>(shape.size());
   std::copy(shape.begin(), shape.end(), param.shape);
+  std::copy(box.offset.begin(), box.offset.end(), param.box_offset);
+  param.box_shape = box.shape.data();
+  param.replicas = weights.share().replicas;
 
-  const Shape strides = channels_last && shape.size() == 4 ? channels_last_strides(shape) : Shape();
+  const bool channels_last = weights.compute().channels_last() && shape.size() == 4;
+  const Shape strides = channels_last ? channels_last_strides(shape) : Shape();
   if (!strides.empty()) param.strides = strides.data();
 
   if (layer.spec.kind == LayerKind::kEmbedding) {
@@ -27,25 +31,27 @@ void declare_parameter(fd_params* set, const PlannedLayer& layer, const NamedSha
     param.init_b = 1 / std::sqrt(static_cast<double>(fan_in));
     param.init_a = -param.init_b;
   }
-  check(fd_params_add(set, &param, nullptr));
-}
-
-bool all_finite(std::span<const float> values) {
-  return std::all_of(values.begin(), values.end(), [](float x) { return std::isfinite(x); });
+  check(fd_params_add(weights.set(), &param, nullptr));
 }
 
 }  // namespace
 
-Weights::Weights(fd_group* group, const Compute& compute, const Architecture& model, uint64_t seed)
-    : compute_(compute) {
+Weights::Weights(fd_group* group, const Compute& compute, const Architecture& model, uint64_t seed,
+                 Share share)
+    : group_(group), compute_(compute), share_(std::move(share)) {
   auto options = flexdist::sized<fd_params_options>();
   options.seed = seed;
+  options.sharding = share_.sharding;
   set_ = flexdist::make<flexdist::Params>(fd_params_new, group, &options);
-  for (const PlannedLayer& layer : model.layers) {
-    for (const NamedShape& parameter : layer.parameters) {
-      declare_parameter(set(), layer, parameter, compute.channels_last());
+  for (size_t i = 0; i < model.layers.size(); ++i) {
+    const bool held = std::ranges::any_of(
+        share_.stages, [&](const LayerRange& stage) { return stage.first <= i && i < stage.end; });
+    for (const NamedShape& parameter : model.layers[i].parameters) {
+      tensors_.push_back(parameter);
+      if (held)
+        declare_parameter(model.layers[i], parameter, share_.box_of(i, parameter.shape), *this);
     }
-    starts_.push_back(starts_.back() + layer.parameters.size());
+    starts_.push_back(fd_params_count(set()));
   }
   check(fd_params_commit(set()));
 
@@ -54,48 +60,6 @@ Weights::Weights(fd_group* group, const Compute& compute, const Architecture& mo
     check(fd_params_get(set(), index, &param));
     parameters_.push_back({param.name, index, *param.value, *param.grad});
   }
-}
-
-LoadReport Weights::load(const Archive& archive) {
-  LoadReport report;
-  auto left = archive.entries;
-  for (const Parameter& parameter : parameters_) {
-    if (left.erase(parameter.name) == 0) {
-      report.missing.push_back(parameter.name);
-      continue;
-    }
-    const Array array = archive.get(parameter.name);
-    if (array.shape != shape_of(parameter.value)) {
-      refuse("tensor '", parameter.name, "' has the shape ", shape_text(array.shape),
-             ", but the model's is ", shape_text(shape_of(parameter.value)));
-    }
-    std::vector<float> values(element_count(array.shape));
-    array.read(0, std::ssize(values), values.data());
-    if (!all_finite(values)) refuse("tensor '", parameter.name, "' holds NaN or infinity");
-    upload(compute_, values, parameter.value);
-  }
-  for (const auto& entry : left) report.unused.push_back(entry.first);
-  return report;
-}
-
-void Weights::save(const std::string& path,
-                   const std::map<std::string, std::string>& metadata) const {
-  std::vector<NamedShape> tensors;
-  for (const Parameter& parameter : parameters_) {
-    tensors.push_back({parameter.name, shape_of(parameter.value)});
-  }
-  AtomicFile file(path);
-  file.write(safetensors_header(tensors, metadata));
-  for (const Parameter& parameter : parameters_) {
-    std::vector<float> values(fd_tensor_count(&parameter.value));
-    download(compute_, parameter.value, values);
-    if (!all_finite(values)) {
-      refuse("training has diverged: '", parameter.name,
-             "' holds NaN or infinity, so nothing was saved; try a lower --lr");
-    }
-    file.write({reinterpret_cast<const char*>(values.data()), values.size() * sizeof(float)});
-  }
-  file.commit();
 }
 
 }  // namespace fd::trainer

@@ -1,12 +1,12 @@
-// A model's parameters on the device, and in files.
+// A rank's share of a model's parameters on the device, and the whole model in files.
 #pragma once
 
-#include "model/architecture.hpp"
+#include "model/share.hpp"
 #include "util/device.hpp"
 
 namespace fd::trainer {
 
-// Its storage is the parameter set's, in whichever layout the kernels like.
+// This rank's box of one. Its storage is the parameter set's, in whichever layout the kernels like.
 struct Parameter {
   std::string name;
   int32_t index;  // In the parameter set.
@@ -23,23 +23,37 @@ struct LoadReport {
 class Weights {
  public:
   // Collective. Values start from PyTorch's distributions, and depend on the seed alone.
-  Weights(fd_group* group, const Compute& compute, const Architecture& model, uint64_t seed);
+  Weights(fd_group* group, const Compute& compute, const Architecture& model, uint64_t seed,
+          Share share);
+  Weights(fd_group* group, const Compute& compute, const Architecture& model, uint64_t seed)
+      : Weights(group, compute, model, seed, Share::whole(model)) {}
 
   [[nodiscard]] const Compute& compute() const { return compute_; }
+  [[nodiscard]] const Share& share() const { return share_; }
   [[nodiscard]] fd_params* set() const { return set_.get(); }
-  // In the order of torch.nn.Sequential.
+  // This rank's, in the order of torch.nn.Sequential.
   [[nodiscard]] std::span<const Parameter> all() const { return parameters_; }
   [[nodiscard]] std::span<const Parameter> of_layer(size_t layer) const {
     return all().subspan(starts_[layer], starts_[layer + 1] - starts_[layer]);
   }
+  // The whole model's, in that order.
+  [[nodiscard]] std::span<const NamedShape> tensors() const { return tensors_; }
 
-  // Neither is collective, and neither lets a value through that is not finite.
-  LoadReport load(const Archive& archive);
+  // These three are collective, and fail on all ranks with a SharedError. Only rank 0 touches the
+  // file, and holds one whole tensor at a time. None lets a value through that is not finite.
+
+  // `origin` names the archive in messages. The report is rank 0's.
+  LoadReport load(const Archive& archive, std::string_view origin);
   void save(const std::string& path, const std::map<std::string, std::string>& metadata) const;
+  // Calls `visit` on rank 0 with each of tensors() and its values, in row-major order.
+  void read_all(const std::function<void(const NamedShape&, std::span<const float>)>& visit) const;
 
  private:
+  fd_group* group_;
   const Compute& compute_;
+  Share share_;
   flexdist::Params set_;
+  std::vector<NamedShape> tensors_;
   std::vector<Parameter> parameters_;
   std::vector<size_t> starts_{0};  // Of each layer's parameters, and then their end.
 };

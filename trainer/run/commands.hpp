@@ -9,6 +9,9 @@ namespace fd::trainer {
 // `terminal` says whether a person watches rank 0's standard output.
 void train(fd_group* group, const Settings& settings, bool terminal);
 
+// Prints the layout that `ranks` ranks would have, and their memory. It needs no group.
+void dry_run(const Settings& settings, int ranks);
+
 struct Sampling {
   int64_t count = 10;
   uint64_t seed = 0;

@@ -15,7 +15,8 @@ class JsonReporter : public Reporter {
  public:
   explicit JsonReporter(const Task& task) : task_(task) {}
 
-  void started(const fd_config& ranks, const fd_device_info& device) override {
+  void started(const fd_config& ranks, const fd_device_info& device,
+               const Layout& layout) override {
     json layers = json::array();
     for (const PlannedLayer& layer : task_.model.layers) {
       json& row = layers.emplace_back();
@@ -35,6 +36,7 @@ class JsonReporter : public Reporter {
       line["skipped_words"] = task_.data.skipped_words;
     }
     line["ranks"] = ranks.world_size;
+    line["layout"] = layout_text(layout);
     line["comm"] = ranks.comm;
     line["compute"] = device.plugin;
     line["device"] = device.description;

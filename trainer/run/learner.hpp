@@ -1,9 +1,9 @@
-// One rank's replica of the model, and all that training it needs. Everything is allocated up
-// front, and only a score waits for the device.
+// One rank's part of a model, and all that training it needs. Everything is allocated up front, and
+// a step never waits for the device.
 #pragma once
 
-#include "data/feeder.hpp"
-#include "model/stage.hpp"
+#include "layout/worker.hpp"
+#include "run/tally.hpp"
 #include "run/task.hpp"
 
 namespace fd::trainer {
@@ -13,36 +13,50 @@ struct Score {
   double loss = 0;
   double accuracy = 0;
   int64_t samples = 0;
+  // Updates that all ranks skipped, because a gradient was not finite. The means leave out a loss
+  // that was not finite either, and are NaN if there was no other.
+  int64_t skipped = 0;
 };
 
-// Every method is collective.
+// Every method that does something is collective, and gives the same on all ranks.
 class Learner {
  public:
-  Learner(fd_group* group, const Task& task, const Weights& weights);
+  // Fails on all ranks with a SharedError.
+  Learner(fd_group* world, const Compute& compute, const Task& task);
 
-  // One update from a whole batch, of which this rank takes its share.
+  // One update from all of `batch`, which may be several batches in a row.
   void step(const Samples& samples, const Selection& batch, double lr);
 
-  // Of the steps since the last score.
+  // Of the steps since the last score. Throws a SharedError if updates can no longer be made.
   Score score();
 
-  // Take the steps' score first.
+  // These two use the averaged weights, if there are any. Take the steps' score first.
   Score validate(const Samples& samples);
+  std::vector<std::string> draw_words(uint64_t seed, int64_t count);
+
+  // Puts the averaged weights, if there are any, in the raw ones' place, or brings those back.
+  void use_averages(bool use);
+
+  [[nodiscard]] const Layout& layout() const { return worker_.layout(); }
+  [[nodiscard]] Weights& weights() { return worker_.weights(); }
+  [[nodiscard]] fd_optimizer* optimizer() const { return optimizer_.get(); }
+  // Those that it made, beside the world.
+  [[nodiscard]] const std::vector<fd_group*>& groups() const { return worker_.grid().groups(); }
 
  private:
-  // Adds to the totals, and leaves the scores' gradient times `scale` in `grad` unless it is null.
-  void forward(const Samples& samples, const Selection& rows, double scale, const fd_tensor* grad);
+  Tally::Sums take_sums();
 
-  fd_group* group_;
   const Compute& compute_;
-  int64_t most_rows_;
-  Feeder feeder_;
-  Stage stage_;
-  Activations activations_;
-  Buffer totals_;  // The summed loss, and how many were right.
-  int64_t samples_ = 0;
+  Worker worker_;
+  Tally tally_;
   flexdist::Reducer reducer_;
   flexdist::Optimizer optimizer_;
+  int64_t samples_ = 0, steps_ = 0;  // Since the last score.
+  int64_t skipped_ = 0;              // Until the last score.
+  int64_t skipped_in_a_row_ = 0;
 };
+
+// For `ranks` ranks.
+Layout layout_of(const Task& task, int ranks);
 
 }  // namespace fd::trainer

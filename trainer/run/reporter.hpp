@@ -40,7 +40,8 @@ class Reporter {
   Reporter& operator=(const Reporter&) = delete;
   virtual ~Reporter() = default;
 
-  virtual void started(const fd_config& /*ranks*/, const fd_device_info& /*device*/) {}
+  virtual void started(const fd_config& /*ranks*/, const fd_device_info& /*device*/,
+                       const Layout& /*layout*/) {}
   virtual void loaded(const LoadReport& /*report*/) {}
   virtual void progressed(const Progress& /*progress*/) {}
   virtual void validated(const Progress& /*progress*/, const Score& /*score*/) {}

@@ -12,44 +12,37 @@
 namespace fd::trainer {
 namespace {
 
-// The index that `fraction` of the way through the scores' softmax falls on.
+// All ranks have the same scores. The index that `fraction` of the way through the scores' softmax
+// falls on.
 int64_t pick_symbol(std::span<const float> scores, double temperature, double fraction) {
   const double top = *std::max_element(scores.begin(), scores.end());
   std::vector<double> sums;
   for (const float score : scores) sums.push_back(std::exp((score - top) / temperature));
   std::partial_sum(sums.begin(), sums.end(), sums.begin());
-  if (!std::isfinite(sums.back())) refuse("the model's scores are not finite");
+  if (!std::isfinite(sums.back())) throw SharedError("the model's scores are not finite");
   return std::upper_bound(sums.begin(), sums.end() - 1, fraction * sums.back()) - sums.begin();
 }
 
 }  // namespace
 
-Sampler::Sampler(const Architecture& model, const Weights& weights, uint64_t seed,
-                 double temperature)
-    : compute_(weights.compute()),
-      classes_(model.signature.classes),
-      key_(random_key(seed, Purpose::kWords)),
-      temperature_(temperature),
-      feeder_(compute_, model.signature, kMostWords),
-      stage_(model, weights),
-      activations_(compute_, stage_, kMostWords, Activations::Use::kForwardOnly) {}
+Sampler::Sampler(Worker& worker, uint64_t seed, double temperature)
+    : worker_(worker), key_(random_key(seed, Purpose::kWords)), temperature_(temperature) {}
 
 std::vector<std::string> Sampler::draw(int64_t first, int64_t count) {
   std::string contexts(count * kContext, 0);
   const std::string no_labels(count, 0);
   const Samples samples{{FD_U8, {count, kContext}, {contexts}}, {FD_U8, {count}, {no_labels}}};
-  std::vector<float> scores(count * classes_);
   std::vector<std::string> words(count);
 
   bool growing = true;
   for (int64_t length = 0; growing && length < kMostLetters; ++length) {
-    stage_.forward(compute_.stream, feeder_.load(samples, {.count = count}).x, activations_);
-    download(compute_, activations_.output().value, scores);
+    const std::vector<float> scores = worker_.scores(samples);
+    const int64_t classes = std::ssize(scores) / count;
     growing = false;
     for (int64_t row = 0; row < count; ++row) {
       if (std::ssize(words[row]) < length) continue;  // It has ended.
       const int64_t least = length == 0 ? 1 : 0;
-      const auto allowed = std::span(scores).subspan(row * classes_ + least, kSymbols - least);
+      const auto allowed = std::span(scores).subspan(row * classes + least, kSymbols - least);
       const double fraction = random_fraction(key_, (first + row) * kMostLetters + length);
       const int64_t symbol = least + pick_symbol(allowed, temperature_, fraction);
       if (symbol == 0) continue;
@@ -75,20 +68,21 @@ void sample(fd_group* group, const std::string& path, const Sampling& sampling, 
     compute = std::make_unique<Compute>(group);
   });
 
-  Weights weights(group, *compute, *model, 0);
-  together(group, [&] {
-    if (fd_rank(group) != 0) return;
-    within(file, [&] { weights.load(archive); });
-    Sampler sampler(*model, weights, sampling.seed, sampling.temperature);
-    for (int64_t first = 0; first < sampling.count; first += Sampler::kMostWords) {
-      std::string lines;
-      for (const std::string& word :
-           sampler.draw(first, std::min(Sampler::kMostWords, sampling.count - first))) {
-        lines += json ? cat(R"({"word":")", word, "\"}\n") : word + "\n";  // Only a to z.
-      }
-      print_now(lines);
+  const int ranks = fd_size(group);
+  Worker worker(group, *compute, *model,
+                Layout::plan(*model, {}, ranks, Sampler::kMostWords * ranks), 0);
+  worker.weights().load(archive, file);
+  Sampler sampler(worker, sampling.seed, sampling.temperature);
+  for (int64_t first = 0; first < sampling.count; first += Sampler::kMostWords) {
+    std::string lines;
+    for (const std::string& word :
+         sampler.draw(first, std::min(Sampler::kMostWords, sampling.count - first))) {
+      lines += json ? cat(R"({"word":")", word, "\"}\n") : word + "\n";  // Only a to z.
     }
-  });
+    together(group, [&] {
+      if (fd_rank(group) == 0) print_now(lines);
+    });
+  }
 }
 
 }  // namespace fd::trainer

@@ -20,7 +20,6 @@ void prepare_out_folder(const std::string& folder) {
 
 std::string save_model(const std::string& folder, const Task& task, const Weights& weights) {
   std::string path = path_in(folder, kModelFile);
-  make_folders(folder);  // Someone may have removed it, empty as it was, during a long run.
   weights.save(path, {{"format", "pt"},
                       {kLayersKey, task.model.text()},
                       {kInputKey, shape_text(task.model.signature.input)},

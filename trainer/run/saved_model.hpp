@@ -11,7 +11,7 @@ inline constexpr std::string_view kModelFile = "model.safetensors";
 // Makes the folder, and refuses it if the model can't be written there. Changes no file.
 void prepare_out_folder(const std::string& folder);
 
-// Returns the file's path.
+// Collective. Returns the file's path.
 std::string save_model(const std::string& folder, const Task& task, const Weights& weights);
 
 // Refuses a model that was not trained on a word list.

@@ -62,10 +62,6 @@ bool Task::reports_after(int64_t step) const {
   return (steps - step) % report_every == 0 || validates_after(step);
 }
 
-int64_t Task::most_rows(int ranks) const {
-  return divide_up(std::min(settings.batch_size, batches.samples), ranks);
-}
-
 std::vector<std::string> Task::fingerprint() const {
   return {cat("the layers ", model.text()),
           cat("training samples ", samples_fingerprint(data.train)),

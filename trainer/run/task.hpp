@@ -15,8 +15,6 @@ struct Task {
   // After this many steps.
   [[nodiscard]] bool validates_after(int64_t step) const;
   [[nodiscard]] bool reports_after(int64_t step) const;
-  // The most samples that one of `ranks` ranks gets at once.
-  [[nodiscard]] int64_t most_rows(int ranks) const;
   // What all ranks must agree on.
   [[nodiscard]] std::vector<std::string> fingerprint() const;
 

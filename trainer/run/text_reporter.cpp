@@ -63,11 +63,13 @@ class TextReporter : public Reporter {
     if (line_is_open_) std::fputs("\n", stdout);
   }
 
-  void started(const fd_config& ranks, const fd_device_info& device) override {
+  void started(const fd_config& ranks, const fd_device_info& device,
+               const Layout& layout) override {
     const Settings& settings = task_.settings;
     print(cat(layer_table(task_.model), "\n", data_lines(task_)));
     print(cat("ranks: ", ranks.world_size, "; comm: ", ranks.comm, "; compute: ", device.plugin,
               " (", device.description, ")\n"));
+    print(cat("layout: ", layout_text(layout), "\n"));
     print(cat("training: ", counted(task_.steps, "step"), " of ",
               optimizer_name(settings.optimizer), formatted(", learning rate %g", settings.lr),
               ", batch size ", with_commas(settings.batch_size), ", seed ", settings.seed, "\n"));

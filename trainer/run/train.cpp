@@ -4,7 +4,6 @@
 
 #include "run/commands.hpp"
 #include "run/reporter.hpp"
-#include "run/sampler.hpp"
 #include "run/saved_model.hpp"
 #include "run/step_timer.hpp"
 
@@ -15,7 +14,7 @@ constexpr int64_t kClosingWords = 10;
 
 // All ranks hold the same score, so all stop.
 Score unless_diverged(const Score& score, int64_t step) {
-  if (std::isfinite(score.loss)) return score;
+  if (std::isfinite(score.loss) || score.skipped > 0) return score;
   throw SharedError(cat("training has diverged: by step ", step,
                         " the loss is not finite, so nothing was saved; try a lower --lr"));
 }
@@ -63,13 +62,12 @@ void require_one_task(fd_group* group, const Task& task) {
 
 // Only rank 0 needs to have the file.
 LoadReport load_pretrained(fd_group* group, const std::string& path, Weights& weights) {
-  LoadReport report;
+  Archive archive;
   together(group, [&] {
-    if (fd_rank(group) != 0) return;
-    report = within(path, [&] { return weights.load(parse_archive(map_file(path), path)); });
+    if (fd_rank(group) == 0)
+      archive = within(path, [&] { return parse_archive(map_file(path), path); });
   });
-  check(fd_params_broadcast(weights.set(), weights.compute().stream));
-  return report;
+  return weights.load(archive, path);
 }
 
 std::unique_ptr<Reporter> reporter_for(fd_group* group, const Task& task, bool terminal) {
@@ -99,39 +97,31 @@ void train(fd_group* group, const Settings& settings, bool terminal) {
   });
   require_one_task(group, *task);
 
-  std::unique_ptr<Weights> weights;
-  together(group, [&] {
-    weights = std::make_unique<Weights>(group, *compute, task->model, settings.seed);
-  });
+  Learner learner(group, *compute, *task);
   std::optional<LoadReport> pretrained;
   if (!settings.pretrained_model.empty()) {
-    pretrained = load_pretrained(group, settings.pretrained_model, *weights);
+    pretrained = load_pretrained(group, settings.pretrained_model, learner.weights());
   }
 
-  const bool saves = !settings.out.empty() && fd_should_save(group) != 0;
   const std::unique_ptr<Reporter> reporter = reporter_for(group, *task, terminal);
-  std::unique_ptr<Learner> learner;
   together(group, [&] {
-    learner = std::make_unique<Learner>(group, *task, *weights);
-    if (saves) prepare_out_folder(settings.out);
+    if (!settings.out.empty() && fd_rank(group) == 0) prepare_out_folder(settings.out);
   });
   auto ranks = flexdist::sized<fd_config>();
   check(fd_get_config(group, &ranks));
-  reporter->started(ranks, compute->info);
+  reporter->started(ranks, compute->info, learner.layout());
   if (pretrained) reporter->loaded(*pretrained);
 
   const double start = clock_seconds();
-  Summary summary = run_steps(*task, *compute, *learner, *reporter);
+  Summary summary = run_steps(*task, *compute, learner, *reporter);
   add_rank_times(group, clock_seconds() - start, summary);
 
   check(fd_checkpoint_barrier(group));  // Weights are saved only once every check has passed.
-  together(group, [&] {
-    if (task->data.words > 0 && fd_rank(group) == 0) {
-      summary.words = Sampler(task->model, *weights, settings.seed, 1).draw(0, kClosingWords);
-    }
-    if (saves) summary.model_path = save_model(settings.out, *task, *weights);
-    reporter->finished(summary);
-  });
+  if (task->data.words > 0) summary.words = learner.draw_words(settings.seed, kClosingWords);
+  learner.use_averages(true);
+  if (!settings.out.empty())
+    summary.model_path = save_model(settings.out, *task, learner.weights());
+  together(group, [&] { reporter->finished(summary); });
 }
 
 }  // namespace fd::trainer

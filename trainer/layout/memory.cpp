@@ -1,0 +1,59 @@
+#include "layout/memory.hpp"
+
+#include "model/stage.hpp"
+
+namespace fd::trainer {
+namespace {
+
+double bytes_of(int64_t floats) { return static_cast<double>(floats) * sizeof(float); }
+
+}  // namespace
+
+// Tensor index 0 has the widest part of every cut layer.
+double activation_bytes_a_row(const Architecture& model, const Layout& layout, int pipeline_index) {
+  constexpr int kFeederSlots = 2;  // On a device that copies one batch while it uses another.
+  const Share share = layout.share_at(pipeline_index, 0);
+  double bytes = 0;
+  for (const HeldStage& held : layout.stages_at(pipeline_index)) {
+    const LayerRange& range = layout.stages[held.stage];
+    const bool first = range.first == 0;
+    const bool last = range.end == model.layers.size();
+    const int64_t input = element_count(model.layers[range.first].input);
+    const int64_t output = element_count(model.layers[range.end - 1].output);
+    const int64_t fed = (first ? input : 0) + (first || last ? 1 : 0);
+    const int64_t own = Stage(model, share, nullptr, range)
+                            .floats_a_sample(last ? OutputGrad::kOwned : OutputGrad::kBorrowed);
+    bytes += held.slots * bytes_of(own + kFeederSlots * fed) +
+             held.input_buffers * bytes_of(input) + held.grad_buffers * bytes_of(output);
+  }
+  return bytes;
+}
+
+RankMemory rank_memory(const Architecture& model, const Settings& settings, const Layout& layout,
+                       int pipeline_index) {
+  const Share share = layout.share_at(pipeline_index, 0);
+  double held = 0;
+  std::array<double, 2> gathered{};  // Fully sharded layers take turns in two buffers.
+  size_t turn = 0;
+  for (const LayerRange& range : share.stages) {
+    for (size_t i = range.first; i < range.end; ++i) {
+      double layer = 0;
+      for (const NamedShape& parameter : model.layers[i].parameters) {
+        layer += bytes_of(element_count(share.box_of(i, parameter.shape).shape));
+      }
+      if (layer == 0) continue;
+      held += layer;
+      gathered[turn] = std::max(gathered[turn], layer);
+      turn = 1 - turn;
+    }
+  }
+  const double updated = layout.sharding == FD_SHARD_NONE ? held : held / layout.replicas();
+  const double kept = layout.sharding == FD_SHARD_FULL ? updated + gathered[0] + gathered[1] : held;
+  const int vectors = (settings.optimizer == FD_OPTIMIZER_ADAMW ? 2 : int{settings.momentum > 0}) +
+                      int{settings.smoothing > 0};
+  return {kept, kept, vectors * updated,
+          activation_bytes_a_row(model, layout, pipeline_index) *
+              static_cast<double>(layout.micro_batch_rows())};
+}
+
+}  // namespace fd::trainer

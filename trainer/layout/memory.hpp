@@ -1,0 +1,28 @@
+// The memory that a layout will take, in bytes. It leaves out the data set, the plugins' scratch
+// space and the program itself. Doubles, since what is asked about may be absurdly large.
+#pragma once
+
+#include "layout/layout.hpp"
+
+namespace fd::trainer {
+
+inline constexpr double kMiB = 1 << 20;
+
+struct RankMemory {
+  double weights = 0;
+  double gradients = 0;
+  double optimizer = 0;  // Its state, and the averaged weights.
+  double activations = 0;
+
+  [[nodiscard]] double total() const { return weights + gradients + optimizer + activations; }
+};
+
+// Of the ranks at this pipeline index, the most that any needs.
+RankMemory rank_memory(const Architecture& model, const Settings& settings, const Layout& layout,
+                       int pipeline_index);
+
+// Their activations, for each row that a micro-batch may have: the samples, the layers' outputs and
+// gradients, and the pipeline's buffers.
+double activation_bytes_a_row(const Architecture& model, const Layout& layout, int pipeline_index);
+
+}  // namespace fd::trainer

@@ -1,0 +1,93 @@
+// Whole tensors in and out of Weights, whatever boxes and slices the ranks hold.
+#include <algorithm>
+#include <cmath>
+
+#include "model/weights.hpp"
+#include "run/job.hpp"
+
+namespace fd::trainer {
+namespace {
+
+bool all_finite(std::span<const float> values) {
+  return std::all_of(values.begin(), values.end(), [](float x) { return std::isfinite(x); });
+}
+
+fd_tensor whole_on_host(std::vector<float>& values, const Shape& shape) {
+  return fd_host_tensor(values.data(), static_cast<int32_t>(shape.size()), shape.data(), FD_F32);
+}
+
+void decode_weights(const Archive& archive, const NamedShape& tensor, std::span<float> values) {
+  const Array array = archive.get(tensor.name);
+  if (array.shape != tensor.shape) {
+    refuse("tensor '", tensor.name, "' has the shape ", shape_text(array.shape),
+           ", but the model's is ", shape_text(tensor.shape));
+  }
+  array.read(0, std::ssize(values), values.data());
+  if (!all_finite(values)) refuse("tensor '", tensor.name, "' holds NaN or infinity");
+}
+
+}  // namespace
+
+LoadReport Weights::load(const Archive& archive, std::string_view origin) {
+  LoadReport report;
+  auto left = archive.entries;
+  for (const NamedShape& tensor : tensors_) {
+    uint8_t found = left.erase(tensor.name);
+    const fd_tensor flag = flexdist::host_vector(&found, 1);
+    check(fd_broadcast(group_, &flag, 0, nullptr));
+    if (found == 0) {
+      report.missing.push_back(tensor.name);
+      continue;
+    }
+    std::vector<float> values;
+    together(group_, [&] {
+      values.resize(element_count(tensor.shape));
+      if (fd_rank(group_) == 0) within(origin, [&] { decode_weights(archive, tensor, values); });
+    });
+    const fd_tensor whole = whole_on_host(values, tensor.shape);
+    check(fd_broadcast(group_, &whole, 0, nullptr));
+    const auto held = std::ranges::find(parameters_, tensor.name, &Parameter::name);
+    if (held != parameters_.end())
+      check(fd_params_write(set(), held->index, &whole, compute_.stream));
+  }
+  for (const auto& entry : left) report.unused.push_back(entry.first);
+  return report;
+}
+
+void Weights::read_all(
+    const std::function<void(const NamedShape&, std::span<const float>)>& visit) const {
+  const bool root = fd_rank(group_) == 0;
+  for (const NamedShape& tensor : tensors_) {
+    std::vector<float> values(root ? element_count(tensor.shape) : 0);
+    const fd_tensor whole = whole_on_host(values, tensor.shape);
+    check(fd_params_read(set(), tensor.name.c_str(), 0, root ? &whole : nullptr, compute_.stream));
+    together(group_, [&] {
+      if (!all_finite(values)) {
+        refuse("training has diverged: '", tensor.name,
+               "' holds NaN or infinity, so nothing was saved; try a lower --lr");
+      }
+      if (root) visit(tensor, values);
+    });
+  }
+}
+
+void Weights::save(const std::string& path,
+                   const std::map<std::string, std::string>& metadata) const {
+  std::optional<AtomicFile> file;
+  together(group_, [&] {
+    if (fd_rank(group_) != 0) return;
+    // Someone may have removed the folder, empty as it was, during a long run.
+    if (const size_t slash = path.rfind('/'); slash != std::string::npos && slash > 0) {
+      make_folders(path.substr(0, slash));
+    }
+    file.emplace(path).write(safetensors_header(tensors_, metadata));
+  });
+  read_all([&](const NamedShape& /*tensor*/, std::span<const float> values) {
+    if (file) file->write({reinterpret_cast<const char*>(values.data()), values.size_bytes()});
+  });
+  together(group_, [&] {
+    if (file) file->commit();
+  });
+}
+
+}  // namespace fd::trainer

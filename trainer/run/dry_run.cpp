@@ -1,0 +1,93 @@
+#include <nlohmann/json.hpp>
+
+#include "layout/memory.hpp"
+#include "run/commands.hpp"
+#include "run/reporter.hpp"
+
+namespace fd::trainer {
+namespace {
+
+// As "3" or "3-5".
+std::string range_text(int64_t first, int64_t end) {
+  return end - first == 1 ? cat(first) : cat(first, "-", end - 1);
+}
+
+const char* cut_name(Cut cut) {
+  if (cut == Cut::kNone) return "none";
+  return cut == Cut::kColumns ? "columns" : "rows";
+}
+
+std::string stage_lines(const Architecture& model, const Layout& layout) {
+  std::string text;
+  for (size_t stage = 0; stage < layout.stages.size(); ++stage) {
+    const LayerRange& range = layout.stages[stage];
+    std::vector<std::string> layers;
+    for (size_t i = range.first; i < range.end; ++i) {
+      layers.push_back(layer_text(model.layers[i].spec));
+      if (layout.cuts[i] != Cut::kNone)
+        layers.back() += cat(" (by ", cut_name(layout.cuts[i]), ")");
+    }
+    text += cat("stage ", stage, ": ", join(layers), "\n");
+  }
+  return text;
+}
+
+// The ranks at one pipeline index are adjacent, and have the same stages.
+int ranks_an_index(const Layout& layout) { return layout.mesh.data * layout.mesh.tensor; }
+
+std::string dry_run_text(const Task& task, const Layout& layout) {
+  std::string text = cat("layout: ", layout_text(layout),
+                         "\nparameters: ", with_commas(task.model.parameter_count()), "\n",
+                         stage_lines(task.model, layout), "\nmemory a rank, in MiB:\n",
+                         formatted("%-12s %-10s %11s %11s %11s %11s %11s\n", "ranks", "stages",
+                                   "weights", "gradients", "optimizer", "activations", "total"));
+  for (int index = 0; index < layout.mesh.pipeline; ++index) {
+    std::vector<std::string> stages;
+    for (const HeldStage& held : layout.stages_at(index)) stages.push_back(cat(held.stage));
+    const int64_t first = int64_t{index} * ranks_an_index(layout);
+    const RankMemory memory = rank_memory(task.model, task.settings, layout, index);
+    text += formatted("%-12s %-10s %11.2f %11.2f %11.2f %11.2f %11.2f\n",
+                      range_text(first, first + ranks_an_index(layout)).c_str(),
+                      join(stages).c_str(), memory.weights / kMiB, memory.gradients / kMiB,
+                      memory.optimizer / kMiB, memory.activations / kMiB, memory.total() / kMiB);
+  }
+  return text;
+}
+
+std::string dry_run_json(const Task& task, const Layout& layout) {
+  nlohmann::json line;
+  line["event"] = "layout";
+  line["layout"] = layout_text(layout);
+  line["ranks"] = layout.ranks();
+  line["dp"] = layout.mesh.data;
+  line["tp"] = layout.mesh.tensor;
+  line["pp"] = layout.mesh.pipeline;
+  line["micro_batches"] = layout.micro_batches;
+  line["samples_at_a_time"] = layout.pass_rows;
+  line["parameters"] = task.model.parameter_count();
+  for (const LayerRange& stage : layout.stages) line["first_layers"].push_back(stage.first);
+  for (const Cut cut : layout.cuts) line["cuts"].push_back(cut_name(cut));
+  for (int index = 0; index < layout.mesh.pipeline; ++index) {
+    const RankMemory memory = rank_memory(task.model, task.settings, layout, index);
+    nlohmann::json& row = line["memory"].emplace_back();
+    row["first_rank"] = index * ranks_an_index(layout);
+    row["ranks"] = ranks_an_index(layout);
+    for (const HeldStage& held : layout.stages_at(index)) row["stages"].push_back(held.stage);
+    row["weights_mib"] = memory.weights / kMiB;
+    row["gradients_mib"] = memory.gradients / kMiB;
+    row["optimizer_mib"] = memory.optimizer / kMiB;
+    row["activations_mib"] = memory.activations / kMiB;
+    row["total_mib"] = memory.total() / kMiB;
+  }
+  return line.dump(-1, ' ', false, nlohmann::json::error_handler_t::replace) + "\n";
+}
+
+}  // namespace
+
+void dry_run(const Settings& settings, int ranks) {
+  const Task task = Task::load(settings);
+  const Layout layout = layout_of(task, ranks);
+  print_now(settings.json ? dry_run_json(task, layout) : dry_run_text(task, layout));
+}
+
+}  // namespace fd::trainer
