@@ -4,13 +4,20 @@ project(flexdist VERSION 1.0.0 LANGUAGES C CXX
 
 option(FD_BUILD_CLI "Build the flexdist command" ON)
 option(FD_BUILD_TESTS "Build the tests, if GoogleTest is found" ${PROJECT_IS_TOP_LEVEL})
+option(FD_INSTALL_DEVELOPMENT "Install the headers, the package files and the manual too"
+       ${PROJECT_IS_TOP_LEVEL})
 option(FD_WERROR "Treat compiler warnings as errors" OFF)
 
-if(PROJECT_IS_TOP_LEVEL AND NOT CMAKE_BUILD_TYPE AND NOT CMAKE_CONFIGURATION_TYPES)
-  set(CMAKE_BUILD_TYPE Release CACHE STRING "Build type" FORCE)
+# First, since a parent project may have find modules of the same names.
+list(PREPEND CMAKE_MODULE_PATH ${PROJECT_SOURCE_DIR}/cmake)
+if(PROJECT_IS_TOP_LEVEL)
+  set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
+  if(NOT CMAKE_BUILD_TYPE AND NOT CMAKE_CONFIGURATION_TYPES)
+    set(CMAKE_BUILD_TYPE Release CACHE STRING "Build type" FORCE)
+  endif()
+else()
+  include(FlexdistSubproject)
 endif()
-
-list(APPEND CMAKE_MODULE_PATH ${PROJECT_SOURCE_DIR}/cmake)
 include(FlexdistTargets)
 find_package(Threads REQUIRED)
 
@@ -27,4 +34,9 @@ endif()
 if(FD_BUILD_TESTS AND FD_BUILD_CLI)
   enable_testing()
   add_subdirectory(tests)
+endif()
+
+include(FlexdistInstall)
+if(PROJECT_IS_TOP_LEVEL AND NOT SKBUILD)
+  include(FlexdistDebian)
 endif()

@@ -7,6 +7,7 @@ endif()
 
 file(GLOB sources CONFIGURE_DEPENDS *.cpp launch/*.cpp)
 add_executable(flexdist_cli ${sources})
+add_executable(flexdist::cli ALIAS flexdist_cli)
 target_include_directories(flexdist_cli PRIVATE ${CMAKE_CURRENT_SOURCE_DIR})
 target_include_directories(flexdist_cli SYSTEM PRIVATE
   ${FD_CLI11_INCLUDE_DIR} ${FD_JSON_INCLUDE_DIR})
@@ -16,6 +17,6 @@ target_link_libraries(flexdist_cli PRIVATE flexdist Threads::Threads
 target_compile_options(flexdist_cli PRIVATE -O0)
 set_target_properties(flexdist_cli PROPERTIES
   OUTPUT_NAME flexdist
-  RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bin
+  EXPORT_NAME cli
+  RUNTIME_OUTPUT_DIRECTORY ${FD_TREE}/bin
   INSTALL_RPATH "$ORIGIN/../lib")
-install(TARGETS flexdist_cli RUNTIME DESTINATION bin)

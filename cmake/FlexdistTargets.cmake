@@ -11,7 +11,14 @@ set(CMAKE_CXX_VISIBILITY_PRESET hidden)
 set(CMAKE_VISIBILITY_INLINES_HIDDEN ON)
 set(CMAKE_BUILD_RPATH_USE_ORIGIN ON)
 set(CMAKE_INSTALL_RPATH_USE_LINK_PATH ON)
-set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
+
+# The folder of bin/ and lib/. With the expression in it, a generator of several configurations adds
+# no folder of its own, which would part the plugins from the library.
+set(FD_TREE ${PROJECT_BINARY_DIR})
+get_property(several_configurations GLOBAL PROPERTY GENERATOR_IS_MULTI_CONFIG)
+if(several_configurations)
+  string(APPEND FD_TREE /$<CONFIG>)
+endif()
 
 # Without contraction, a sum has the same bits whichever vector path computes it.
 add_compile_options(
@@ -60,8 +67,12 @@ function(fd_add_plugin kind name)
   target_link_libraries(${target} PRIVATE flexdist_headers Threads::Threads)
   target_link_options(${target} PRIVATE "LINKER:--version-script=${exports}")
   if(NOT arg_DIRECTORY)
-    set(arg_DIRECTORY ${PROJECT_BINARY_DIR}/lib/flexdist)
-    install(TARGETS ${target} LIBRARY DESTINATION lib/flexdist)
+    set(arg_DIRECTORY ${FD_TREE}/lib/flexdist)
+    install(TARGETS ${target} LIBRARY DESTINATION lib/flexdist COMPONENT runtime)
+    if(NOT PROJECT_IS_TOP_LEVEL)
+      # Nothing links a plugin, so building only the parent's program would leave it out.
+      add_dependencies(flexdist ${target})
+    endif()
   endif()
   set_target_properties(${target} PROPERTIES LIBRARY_OUTPUT_DIRECTORY ${arg_DIRECTORY})
 endfunction()

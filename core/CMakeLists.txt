@@ -25,6 +25,4 @@ target_link_libraries(flexdist PUBLIC flexdist_headers PRIVATE Threads::Threads 
 # nodelete: its threads and fork handlers must not outlive its code.
 target_link_options(flexdist PRIVATE
   "LINKER:--version-script=${CMAKE_CURRENT_SOURCE_DIR}/exports.map" "LINKER:-z,nodelete")
-set_target_properties(flexdist PROPERTIES
-  SOVERSION 1 LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/lib)
-install(TARGETS flexdist LIBRARY DESTINATION lib)
+set_target_properties(flexdist PROPERTIES SOVERSION 1 LIBRARY_OUTPUT_DIRECTORY ${FD_TREE}/lib)

@@ -1,0 +1,43 @@
+# A project of its own, built against an installed flexdist. README.md has the commands.
+cmake_minimum_required(VERSION 3.25)
+project(flexdist_examples LANGUAGES C CXX)
+
+find_package(flexdist 1.0 REQUIRED)
+find_package(Threads REQUIRED)
+
+foreach(example all_reduce data_parallel sharded_adamw pipeline)
+  add_executable(${example} ${example}.c)
+  target_link_libraries(${example} PRIVATE flexdist::flexdist m)
+endforeach()
+
+add_executable(threads threads.cpp)
+target_compile_features(threads PRIVATE cxx_std_17)
+target_link_libraries(threads PRIVATE flexdist::flexdist Threads::Threads)
+
+# A plugin takes the headers, and not the library.
+add_library(fd_comm_unix MODULE comm_unix.c)
+target_link_libraries(fd_comm_unix PRIVATE flexdist::headers)
+
+enable_testing()
+add_test(NAME all_reduce COMMAND flexdist::cli run -n 3 $<TARGET_FILE:all_reduce>)
+add_test(NAME sharded_adamw COMMAND flexdist::cli run -n 3 $<TARGET_FILE:sharded_adamw>)
+add_test(NAME threads COMMAND threads)
+add_test(NAME comm_unix
+  COMMAND flexdist::cli check -n 3 --only comm/ --comm $<TARGET_FILE:fd_comm_unix>)
+foreach(schedule 1f1b interleaved dualpipe)
+  add_test(NAME pipeline.${schedule}
+    COMMAND flexdist::cli run -n 4 $<TARGET_FILE:pipeline> ${schedule})
+endforeach()
+
+# 100 steps on 2 ranks, and the next 100 on 3.
+add_test(NAME data_parallel.clear COMMAND ${CMAKE_COMMAND} -E rm -rf run)
+add_test(NAME data_parallel COMMAND flexdist::cli run -n 2 $<TARGET_FILE:data_parallel> run 100)
+add_test(NAME data_parallel.resume
+  COMMAND flexdist::cli run -n 3 $<TARGET_FILE:data_parallel> run 200)
+set_tests_properties(data_parallel.clear PROPERTIES FIXTURES_SETUP cleared)
+set_tests_properties(data_parallel PROPERTIES FIXTURES_REQUIRED cleared FIXTURES_SETUP saved)
+set_tests_properties(data_parallel.resume PROPERTIES FIXTURES_REQUIRED saved
+  PASS_REGULAR_EXPRESSION "^steps 100 to 200 on 3 ranks: as in one process[^\n]*\n$")
+
+get_directory_property(tests TESTS)
+set_tests_properties(${tests} PROPERTIES TIMEOUT 200)

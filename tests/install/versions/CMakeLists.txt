@@ -1,0 +1,20 @@
+# Which requests the installed package answers.
+cmake_minimum_required(VERSION 3.25)
+project(versions LANGUAGES C)
+
+foreach(request "0.9" "1.9999" "2" "1;COMPONENTS;unheard_of")
+  find_package(flexdist ${request} QUIET)
+  if(flexdist_FOUND)
+    message(FATAL_ERROR "find_package(flexdist ${request}) succeeds")
+  endif()
+endforeach()
+
+find_package(flexdist 1 REQUIRED)
+find_package(flexdist ${VERSION} EXACT REQUIRED)
+if(NOT EXISTS ${flexdist_PLUGIN_DIR}/libfd_comm_shm.so)
+  message(FATAL_ERROR "flexdist_PLUGIN_DIR is ${flexdist_PLUGIN_DIR}, which has no plugins")
+endif()
+get_target_property(headers flexdist::headers INTERFACE_INCLUDE_DIRECTORIES)
+if(NOT EXISTS ${headers}/flexdist/fd.h)
+  message(FATAL_ERROR "flexdist::headers is ${headers}, which has no headers")
+endif()
