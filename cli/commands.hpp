@@ -30,6 +30,7 @@ Action info_command(Options& options);
 Action train_command(Options& options);
 Action sample_command(Options& options);
 Action check_command(Options& options);
+Action schedule_command(Options& options);
 
 // The options -n and --hosts.
 struct LocalRanks {

@@ -11,6 +11,7 @@ const std::vector<Subcommand> kSubcommands = {
     {"run", run_command, "Start a program as several ranks on this machine"},
     {"train", train_command, "Train a model on any number of ranks"},
     {"sample", sample_command, "Draw words from a model that was trained on a word list"},
+    {"schedule", schedule_command, "Show a pipeline schedule's timeline, idle time and memory"},
     {"check", check_command, "Test the plugins against a reference"},
     {"info", info_command, "Show the plugins, the one that would be chosen, and the settings"},
 };

@@ -7,6 +7,7 @@
 #include <algorithm>
 
 #include "base/abi.hpp"
+#include "parallel/reducer.hpp"
 
 void fd_pipeline::run(const fd_pipeline_step& step) {
   check_step(step);
@@ -53,6 +54,8 @@ void fd_pipeline::check_step(const fd_pipeline_step& step) const {
         !mirrored_ || step.reducer != nullptr || (options_.flags & FD_PIPELINE_CALLER_REDUCES) != 0,
         "the schedule has two copies of each stage, whose gradients must be summed; give the step "
         "a reducer, or sum them yourself and set FD_PIPELINE_CALLER_REDUCES");
+    fd::require(step.reducer == nullptr || step.reducer->sharding() != FD_SHARD_FULL,
+                "FD_SHARD_FULL does not combine with a pipeline; use FD_SHARD_OPTIMIZER");
   }
   for (int32_t i = 0; step.sizes != nullptr && i < micro_batches_; ++i) {
     fd::require(step.sizes[i] >= 0 && step.sizes[i] <= options_.max_size, "micro-batch ", i,
@@ -194,8 +197,9 @@ void fd_pipeline::transfer(const Instruction& instruction) {
 
 // Once the group is broken its pending calls end, and give their memory back.
 void fd_pipeline::give_up() noexcept {
-  fd::report_exception("fd_pipeline_run");
-  fd_group_abort(group_, fd_last_error());
+  const fd::Error error = fd::current_error();
+  if (fd_size(group_) > 1 && fd_group_status(group_) == FD_OK) fd_group_abort(group_, error.what());
+  fd_reducer_abort(step_.reducer, error.what());
   for (fd::parallel::InFlight& request : requests_) request.drop();
   running_ = false;
 }

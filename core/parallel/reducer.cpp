@@ -127,6 +127,11 @@ void fd_reducer::finish(fd_stream* given) {
   if (last_) set_.reducing = nullptr;
 }
 
+void fd_reducer::abort(const char* reason) {
+  or_end_step(
+      [&] { fd::fail(FD_ERR_ABORTED, reason != nullptr ? reason : "a pass was given up"); });
+}
+
 bool fd_reducer::was_used(int32_t index) {
   const Param& param = set_.at(index);
   if (!has_results_) fd::fail(FD_ERR_STATE, "call fd_reducer_finish first");

@@ -16,7 +16,10 @@ struct fd_reducer {
   void gather(int32_t index, fd_stream* given);
   void ready(int32_t index, fd_stream* given);
   void finish(fd_stream* given);
+  // Ends the step as a failure in it would, by throwing.
+  void abort(const char* reason);
   bool was_used(int32_t index);
+  [[nodiscard]] fd_sharding sharding() const { return set_.options.sharding; }
 
  private:
   using Bucket = fd::parallel::Bucket;

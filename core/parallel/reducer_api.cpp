@@ -34,6 +34,10 @@ fd_status fd_reducer_finish(fd_reducer* reducer, fd_stream* stream) {
   return fd::guard(__func__, [&] { fd::not_null(reducer, "reducer").finish(stream); });
 }
 
+void fd_reducer_abort(fd_reducer* reducer, const char* reason) {
+  if (reducer != nullptr) fd::guard(__func__, [&] { reducer->abort(reason); });
+}
+
 fd_status fd_reducer_was_used(fd_reducer* reducer, int32_t index, int32_t* used) {
   return fd::guard(__func__, [&] {
     fd::not_null(used, "used") = fd::not_null(reducer, "reducer").was_used(index) ? 1 : 0;

@@ -18,3 +18,4 @@ endfunction()
 
 fd_test_sample(readme README.md)
 fd_test_sample(c_api docs/c-api.md)
+fd_test_sample(pipelines docs/pipelines.md)
