@@ -12,7 +12,7 @@ target_include_directories(flexdist_cli PRIVATE ${CMAKE_CURRENT_SOURCE_DIR})
 target_include_directories(flexdist_cli SYSTEM PRIVATE
   ${FD_CLI11_INCLUDE_DIR} ${FD_JSON_INCLUDE_DIR})
 target_link_libraries(flexdist_cli PRIVATE flexdist Threads::Threads
-  $<TARGET_NAME_IF_EXISTS:flexdist_trainer> $<TARGET_NAME_IF_EXISTS:flexdist_check>)
+  flexdist_trainer flexdist_check flexdist_own_sweep)
 # The command only parses, prints and waits, so optimising it only slows the build.
 target_compile_options(flexdist_cli PRIVATE -O0)
 set_target_properties(flexdist_cli PROPERTIES

@@ -31,6 +31,7 @@ Action train_command(Options& options);
 Action sample_command(Options& options);
 Action check_command(Options& options);
 Action schedule_command(Options& options);
+Action bench_command(Options& options);
 
 // The options -n and --hosts.
 struct LocalRanks {

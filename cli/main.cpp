@@ -13,6 +13,7 @@ const std::vector<Subcommand> kSubcommands = {
     {"sample", sample_command, "Draw words from a model that was trained on a word list"},
     {"schedule", schedule_command, "Show a pipeline schedule's timeline, idle time and memory"},
     {"check", check_command, "Test the plugins against a reference"},
+    {"bench", bench_command, "Measure a collective's time and bandwidth"},
     {"info", info_command, "Show the plugins, the one that would be chosen, and the settings"},
 };
 
