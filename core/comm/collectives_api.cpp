@@ -26,7 +26,7 @@ void make_call(fd_group& group, Engine::Submission& submission, const fd_call* g
     throw;
   }
   if (options.batch != nullptr) return options.batch->record(call, options);
-  engine.submit({&submission, 1}, options);
+  if (!engine.take_shortcut(submission)) engine.submit({&submission, 1}, options);
 }
 
 fd_status call_on(const char* function, fd_group* group, const fd_call* options, const Call& call) {

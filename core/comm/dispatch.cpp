@@ -126,7 +126,7 @@ bool plan_plugin_check(Plan& plan, const Exchange& x) {
   const bool whole =
       x.kind == FD_COMM_BARRIER || (native_support(plan, team, x, op) & FD_COMM_CAN_POST) != 0;
   if (!whole) op = plan.native({});
-  if (plan.fabric.checking) plan.sign(op);
+  if (plan.fabric.checking) plan.task.sign(op);
   if (whole || plan.fabric.checking) {
     plan.add(step::Post{team.link, op});
     plan.await_all();

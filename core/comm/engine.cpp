@@ -73,6 +73,7 @@ std::shared_ptr<Engine> Engine::start(Fabric fabric) {
 Engine::Engine(Fabric fabric)
     : fabric_(std::move(fabric)),
       executor_(fabric_),
+      shortcut_(shortcut_link(fabric_)),
       lanes_(fabric_),
       sends_(fabric_.size()),
       receives_(fabric_.size()) {
@@ -156,36 +157,55 @@ void Engine::post(std::span<const Submission> calls, fd_request& request, const 
   }
 }
 
-Task& Engine::new_task(const Submission& submission, fd_request& request) {
+Task& Engine::next_task(const Call& call) {
   if (idle_tasks_.empty()) idle_tasks_.push_back(tasks_.emplace_back(new Task).get());
   Task& task = *idle_tasks_.back();
+  const bool message = is_message(call.kind);
+  const uint64_t sequence = message
+                                ? (call.kind == FD_COMM_SEND ? sends_ : receives_)[call.peer] + 1
+                                : watch().ledger().started.get();
+  task.shown = task.signature = signature_of(call, fabric_.size(), sequence);
+  if (message) {
+    task.shown.kind = FD_COMM_SEND;
+    task.shown.peer = 0;
+  }
+  return task;
+}
+
+Task& Engine::new_task(const Submission& submission, fd_request& request) {
+  Task& task = next_task(submission.call);
   task.keep(submission.call, submission.options, fabric_.size());
   idle_tasks_.pop_back();
   if (task.timeout_s == 0) task.timeout_s = fabric_.timeout_s;
   task.request = &request;
   task.moved = true;
-
-  Ledger& ledger = watch().ledger();
-  const Call& call = task.call;
-  uint64_t sequence = ledger.started.get();
-  if (is_message(call.kind)) {
-    sequence = ++(call.kind == FD_COMM_SEND ? sends_ : receives_)[call.peer];
-  } else if (call.kind != kSelfCopy) {
-    ledger.started.set(sequence + 1);
-  }
-  task.shown = task.signature = signature_of(call, fabric_.size(), sequence);
-  if (is_message(call.kind)) {
-    task.shown.kind = FD_COMM_SEND;
-    task.shown.peer = 0;
-  }
-  if (ledger.pending.get() == 0) ledger.note_call(task.signature);
-  ledger.pending.add(1);
+  note_start(task.signature);
+  watch().ledger().pending.add(1);
   if (request.engine != nullptr) {
     ++background_tasks_;
     ++all_background_tasks;
   }
   lanes_.add(task);
   return task;
+}
+
+void Engine::note_start(const Signature& call) {
+  Ledger& ledger = watch().ledger();
+  if (is_message(call.kind)) {
+    (call.kind == FD_COMM_SEND ? sends_ : receives_)[call.peer] = call.sequence;
+  } else if (call.kind != kSelfCopy) {
+    ledger.started.set(call.sequence + 1);
+  }
+  if (ledger.pending.get() == 0) ledger.note_call(call);
+}
+
+void Engine::note_end(const Signature& call) {
+  Ledger& ledger = watch().ledger();
+  if (is_message(call.kind)) {
+    (call.kind == FD_COMM_SEND ? ledger.sent : ledger.received)[call.peer].set(call.sequence);
+  } else if (call.kind != kSelfCopy) {
+    ledger.finished.set(call.sequence + 1);
+  }
 }
 
 void Engine::refuse(const std::string& reason) {
@@ -226,18 +246,9 @@ bool Engine::advance() {
 
 void Engine::finish(Task& task) {
   fd_request& request = *task.request;
-  Ledger& ledger = watch().ledger();
-  if (request.outcome == FD_OK && task.call.kind != kSelfCopy) {
-    const uint64_t sequence = task.signature.sequence;
-    if (is_message(task.call.kind)) {
-      (task.call.kind == FD_COMM_SEND ? ledger.sent : ledger.received)[task.call.peer].set(
-          sequence);
-    } else {
-      ledger.finished.set(sequence + 1);
-    }
-  }
+  if (request.outcome == FD_OK) note_end(task.signature);
   if (fabric_.trace != nullptr) add_to_trace(task);
-  ledger.pending.add(-1);
+  watch().ledger().pending.add(-1);
   lanes_.remove(task);
   executor_.recycle(task);
   idle_tasks_.push_back(&task);

@@ -39,6 +39,8 @@ class Engine : public std::enable_shared_from_this<Engine> {
 
   // Posts the calls as one request, and waits for it if `options` say so.
   void submit(std::span<const Submission> calls, const fd_call& options);
+  // Makes a call without a plan, if it is simple enough. Returns whether it did.
+  bool take_shortcut(const Submission& submission);
   // Gives up this rank's turn at a collective.
   void refuse(const std::string& reason);
   template <class Check>
@@ -87,12 +89,19 @@ class Engine : public std::enable_shared_from_this<Engine> {
 
   // engine.cpp. These need the lock.
   void post(std::span<const Submission> calls, fd_request& request, const fd_stream* stream);
+  Task& next_task(const Call& call);  // Signs the task that new_task will take.
   Task& new_task(const Submission& submission, fd_request& request);
-  bool advance();  // Returns whether anything happened.
+  void note_start(const Signature& call);
+  void note_end(const Signature& call);  // Of a call that went well.
+  bool advance();                        // Returns whether anything happened.
   void finish(Task& task);
   void add_to_trace(Task& task) const;
   void blame(const Task& task) noexcept;  // For the exception being handled.
   void fail_everything();
+
+  // shortcut.cpp.
+  static Link* shortcut_link(const Fabric& fabric);
+  bool ends_soon(void* handle);
 
   // wait_loop.cpp.
   enum class Waiter { kCaller, kProgressThread };
@@ -114,6 +123,7 @@ class Engine : public std::enable_shared_from_this<Engine> {
 
   Fabric fabric_;
   Executor executor_;
+  Link* shortcut_;  // Null if no call of this group can take it.
   uint32_t generation_ = fork_generation;
   bool polled_ = false;
   bool caller_thread_only_ = false;

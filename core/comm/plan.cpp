@@ -19,7 +19,7 @@ void Plan::post_message(fd_comm_op op, int rank, Channel channel, bool signed_) 
   op.dtype = FD_U8;
   op.scale = 1;
   op.stream = stream_;
-  if (signed_) sign(op);
+  if (signed_) task.sign(op);
   add(step::Post{route.link, op});
 }
 
@@ -38,12 +38,6 @@ fd_comm_op Plan::native(const Exchange& exchange) const {
     op.in = op.out = exchange.out != nullptr ? exchange.out : const_cast<char*>(exchange.in);
   }
   return op;
-}
-
-void Plan::sign(fd_comm_op& op) const {
-  op.signature = &task.shown;
-  op.other_rank = &task.other_rank;
-  op.other_signature = &task.other_signature;
 }
 
 }  // namespace fd

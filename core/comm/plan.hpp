@@ -71,8 +71,6 @@ class Plan {
 
   // The exchange as a plugin sees it.
   [[nodiscard]] fd_comm_op native(const Exchange& exchange) const;
-  // Has the plugin compare the task's signature.
-  void sign(fd_comm_op& op) const;
 
   void copy(const char* in, char* out, int64_t bytes) {
     if (in != out && bytes > 0) {

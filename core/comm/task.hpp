@@ -37,6 +37,13 @@ struct Transfer {
 };
 
 struct Task : KeptCall {
+  // Has the plugin compare this task's signature.
+  void sign(fd_comm_op& op) {
+    op.signature = &shown;
+    op.other_rank = &other_rank;
+    op.other_signature = &other_signature;
+  }
+
   fd_request* request = nullptr;
   Task* next_in_lane = nullptr;
   Signature signature;

@@ -102,8 +102,17 @@ void Collective::publish() {
   if (!compared_) slot.sign(op_);
   slot.note = static_cast<uint32_t>(way_);
   slot.turn.store(turn_, std::memory_order_release);
-  segment_.wake_all();
   arrived_ = 0;
+  // Waking begins with a fence, behind which the others' flags would only then be fetched.
+  all_arrived();
+  segment_.wake_all();
+}
+
+bool Collective::all_arrived() {
+  while (arrived_ < size_ && (arrived_ == rank_ || segment_.slot(arrived_, turn_).shows(turn_))) {
+    ++arrived_;
+  }
+  return arrived_ == size_;
 }
 
 bool Collective::ready() const {
@@ -115,9 +124,7 @@ bool Collective::ready() const {
 
 fd_comm_progress Collective::advance() {
   for (fd_comm_progress progress = FD_COMM_STALLED;; progress = FD_COMM_ADVANCED) {
-    for (; arrived_ < size_; ++arrived_) {
-      if (arrived_ != rank_ && !segment_.slot(arrived_, turn_).shows(turn_)) return progress;
-    }
+    if (!all_arrived()) return progress;
     if (consume()) {
       exposed_.reset();
       return FD_COMM_DONE;

@@ -5,8 +5,7 @@
 //   whole    Each round carries a chunk of the input, and each rank takes what it needs. For small
 //            calls, and for everything but a reduction among more than two ranks.
 //   sliced   Each rank folds its slice of a chunk and publishes the result in the next round,
-//   beside
-//            the next chunk. It reads twice the data, however many ranks there are.
+//            beside the next chunk. It reads twice the data, however many ranks there are.
 //   direct   If all inputs lie in shared buffers, ranks work on each other's memory. One round says
 //            where it lies, and one says that the work is done.
 #pragma once
@@ -42,6 +41,7 @@ class Collective final : public Operation {
 
   void choose_staged_way();
   void publish();
+  bool all_arrived();
   bool consume();  // Returns whether that was the last round.
   bool agree_on_way();
 
