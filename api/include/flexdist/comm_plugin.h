@@ -131,7 +131,8 @@ typedef struct fd_comm_table {
    * waits a millisecond at a time. */
   void (*interrupt)(void* comm);
   /* Which of `post` and `run` can do this collective with the meaning of collectives.h, or 0. The
-   * answer is the same on all ranks, so it must not depend on the pointers. */
+   * answer is the same on all ranks, so it must not depend on the pointers. Answer 0 for a
+   * kind, type or reduction that your headers lack. */
   int32_t (*supports)(void* comm, const fd_comm_op* op);
   /* Does a collective and blocks, beyond the reach of `abort`. The core calls it only once it knows
    * that every rank is about to. If it sticks nevertheless, the core ends the process. */

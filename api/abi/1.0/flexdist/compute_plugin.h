@@ -1,0 +1,115 @@
+/* Compute plugins. Each function does what its namesake in device.h or nn.h says.
+ *
+ * The core has checked the arguments and filled in the defaults, and gives an element-wise
+ * operation's tensors one shape. It doesn't pass on a call whose outputs are all empty. The stride
+ * of a dimension of size 1 is arbitrary. `stream` is a native stream, NULL for the default one.
+ * Several threads may call one device at once, on the same stream or on different ones. */
+#ifndef FLEXDIST_COMPUTE_PLUGIN_H
+#define FLEXDIST_COMPUTE_PLUGIN_H
+
+#include <flexdist/device.h>
+#include <flexdist/nn.h>
+#include <flexdist/plugin.h>
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+typedef struct fd_compute_setup {
+  size_t struct_size;
+  int32_t index;   /* Less than what `count` gave. */
+  int32_t threads; /* This rank's share of the host's cores. */
+  const fd_settings* settings;
+} fd_compute_setup;
+
+/* The plugin fills it. Its strings last until `close`. */
+typedef struct fd_compute_identity {
+  size_t struct_size;
+  fd_device_kind kind; /* FD_DEVICE_HOST promises that all work has run when a call returns. */
+  int32_t reserved;
+  const char* description;
+  /* Equal in two processes only if they share the hardware, as a GPU's UUID is. NULL: no matter. */
+  const char* unique_id;
+} fd_compute_identity;
+
+/* Any of them may be NULL. */
+typedef struct fd_nn_table {
+  size_t struct_size;
+  fd_status (*gemm)(void* device, void* stream, const fd_tensor* a, const fd_tensor* b,
+                    const fd_tensor* bias, const fd_tensor* c, fd_nn_flags flags);
+  fd_status (*bias_grad)(void* device, void* stream, const fd_tensor* dy, const fd_tensor* db,
+                         fd_nn_flags flags);
+  fd_status (*conv2d)(void* device, void* stream, const fd_conv2d_options* options,
+                      const fd_tensor* x, const fd_tensor* w, const fd_tensor* bias,
+                      const fd_tensor* y, fd_nn_flags flags);
+  fd_status (*conv2d_input_grad)(void* device, void* stream, const fd_conv2d_options* options,
+                                 const fd_tensor* dy, const fd_tensor* w, const fd_tensor* dx);
+  fd_status (*conv2d_weight_grad)(void* device, void* stream, const fd_conv2d_options* options,
+                                  const fd_tensor* x, const fd_tensor* dy, const fd_tensor* dw,
+                                  const fd_tensor* db, fd_nn_flags flags);
+  fd_status (*maxpool2d)(void* device, void* stream, int32_t k, const fd_tensor* x,
+                         const fd_tensor* y);
+  fd_status (*maxpool2d_grad)(void* device, void* stream, int32_t k, const fd_tensor* x,
+                              const fd_tensor* dy, const fd_tensor* dx, fd_nn_flags flags);
+  fd_status (*relu)(void* device, void* stream, const fd_tensor* x, const fd_tensor* y);
+  fd_status (*relu_grad)(void* device, void* stream, const fd_tensor* y, const fd_tensor* dy,
+                         const fd_tensor* dx);
+  fd_status (*embedding)(void* device, void* stream, const fd_tensor* indices,
+                         const fd_tensor* table, const fd_tensor* y);
+  fd_status (*embedding_grad)(void* device, void* stream, const fd_tensor* indices,
+                              const fd_tensor* dy, const fd_tensor* dtable, fd_nn_flags flags);
+  fd_status (*cross_entropy)(void* device, void* stream, const fd_tensor* logits,
+                             const fd_tensor* labels, double scale, const fd_tensor* totals,
+                             const fd_tensor* dlogits);
+  fd_status (*sum_squares)(void* device, void* stream, const fd_tensor* x, const fd_tensor* out,
+                           fd_nn_flags flags);
+  fd_status (*sgd_update)(void* device, void* stream, const fd_update* update,
+                          const fd_tensor* grad, const fd_tensor* value, const fd_tensor* velocity);
+  fd_status (*adamw_update)(void* device, void* stream, const fd_update* update,
+                            const fd_tensor* grad, const fd_tensor* value, const fd_tensor* mean,
+                            const fd_tensor* variance, const fd_tensor* steps);
+  fd_status (*average_update)(void* device, void* stream, double d, const fd_tensor* enabled,
+                              const fd_tensor* value, const fd_tensor* average);
+} fd_nn_table;
+
+/* All but `nn` are required. */
+typedef struct fd_compute_table {
+  size_t struct_size;
+  const fd_nn_table* nn;
+
+  /* How many devices this process can see. */
+  fd_status (*count)(void* context, int32_t* count);
+  fd_status (*open)(void* context, const fd_compute_setup* setup, fd_compute_identity* identity,
+                    void** device);
+  void (*close)(void* device);
+
+  fd_status (*alloc)(void* device, int64_t bytes, fd_memory_kind kind, void** data);
+  fd_status (*dealloc)(void* device, void* data, fd_memory_kind kind);
+
+  fd_status (*stream_new)(void* device, void** stream);
+  void (*stream_free)(void* device, void* stream);
+  fd_status (*stream_synchronize)(void* device, void* stream);
+  fd_status (*stream_wait_event)(void* device, void* stream, void* event);
+  fd_status (*stream_run_host)(void* device, void* stream, fd_host_fn function, void* user);
+
+  fd_status (*event_new)(void* device, void** event);
+  void (*event_free)(void* device, void* event);
+  fd_status (*event_record)(void* device, void* event, void* stream);
+  fd_status (*event_test)(void* device, void* event);
+  fd_status (*event_synchronize)(void* device, void* event);
+
+  fd_status (*copy)(void* device, void* stream, const fd_tensor* in, const fd_tensor* out);
+  fd_status (*fill)(void* device, void* stream, double value, const fd_tensor* out);
+  fd_status (*axpby)(void* device, void* stream, double a, const fd_tensor* x, double b,
+                     const fd_tensor* y, const fd_tensor* out);
+  /* As fd_services.reduce, on device memory. The array `in` lasts until the call returns. */
+  fd_status (*combine)(void* device, void* stream, const void* const* in, int32_t inputs, void* out,
+                       int64_t count, fd_dtype dtype, fd_op op, double scale);
+  fd_status (*fold)(void* device, void* stream, const fd_tensor* in, fd_op op,
+                    const fd_tensor* out);
+} fd_compute_table;
+
+#ifdef __cplusplus
+}
+#endif
+#endif

@@ -1,0 +1,114 @@
+/* Layers, their gradients, and fused updates: the optional half of a compute plugin. A plugin
+ * without it answers FD_ERR_UNSUPPORTED.
+ *
+ * Tensors are f32 on the stream's device unless said, and have PyTorch's shapes; a layout is only
+ * strides. Images are [N, C, H, W] and filters [out, in, kh, kw], each either row-major or channels
+ * last, in any mix. Biases are contiguous. N may be 0. Gradients for inputs and for weights are
+ * separate calls, because zero-bubble schedules run them apart. Outputs don't overlap inputs unless
+ * said. NaN passes through ReLU, and wins a maximum. */
+#ifndef FLEXDIST_NN_H
+#define FLEXDIST_NN_H
+
+#include <flexdist/tensor.h>
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+typedef uint32_t fd_nn_flags;
+enum {
+  FD_NN_ACCUMULATE = 1, /* Adds to the outputs instead of overwriting them. */
+  FD_NN_RELU = 2        /* Ends with max(0, y). */
+};
+
+/* c[M, N] = a[M, K] b[K, N] + bias[N]. Each matrix has one stride of 1, so a transpose is a view.
+ * `bias` may be NULL. Takes either flag. */
+FD_API fd_status fd_gemm(fd_stream* stream, const fd_tensor* a, const fd_tensor* b,
+                         const fd_tensor* bias, const fd_tensor* c, fd_nn_flags flags);
+
+/* db[C] = a dense dy summed over every dimension but the second. Takes FD_NN_ACCUMULATE. */
+FD_API fd_status fd_bias_grad(fd_stream* stream, const fd_tensor* dy, const fd_tensor* db,
+                              fd_nn_flags flags);
+
+typedef struct fd_conv2d_options {
+  size_t struct_size;
+  int32_t stride_h, stride_w; /* 0 means 1. */
+  int32_t pad_h, pad_w;
+} fd_conv2d_options;
+
+/* Cross-correlation, as torch.nn.Conv2d. `bias` may be NULL. Takes FD_NN_RELU. */
+FD_API fd_status fd_conv2d(fd_stream* stream, const fd_conv2d_options* options, const fd_tensor* x,
+                           const fd_tensor* w, const fd_tensor* bias, const fd_tensor* y,
+                           fd_nn_flags flags);
+FD_API fd_status fd_conv2d_input_grad(fd_stream* stream, const fd_conv2d_options* options,
+                                      const fd_tensor* dy, const fd_tensor* w, const fd_tensor* dx);
+/* `db` may be NULL. Takes FD_NN_ACCUMULATE. */
+FD_API fd_status fd_conv2d_weight_grad(fd_stream* stream, const fd_conv2d_options* options,
+                                       const fd_tensor* x, const fd_tensor* dy, const fd_tensor* dw,
+                                       const fd_tensor* db, fd_nn_flags flags);
+
+/* The maximum of each k by k tile; rows and columns that fill no tile are dropped. */
+FD_API fd_status fd_maxpool2d(fd_stream* stream, int32_t k, const fd_tensor* x, const fd_tensor* y);
+
+/* A tile's gradient goes to its first maximum. With FD_NN_RELU, x is a ReLU's output, and dx is the
+ * gradient of that ReLU's input. */
+FD_API fd_status fd_maxpool2d_grad(fd_stream* stream, int32_t k, const fd_tensor* x,
+                                   const fd_tensor* dy, const fd_tensor* dx, fd_nn_flags flags);
+
+/* dx is 0 where y <= 0. All tensors have one dense layout. `y` may be `x`, and `dx` may be
+ * `dy`. */
+FD_API fd_status fd_relu(fd_stream* stream, const fd_tensor* x, const fd_tensor* y);
+FD_API fd_status fd_relu_grad(fd_stream* stream, const fd_tensor* y, const fd_tensor* dy,
+                              const fd_tensor* dx);
+
+/* y[..., D] = table[V, D] at the i32 `indices`[...]; all are contiguous. An index outside the table
+ * gives NaN, and no gradient. The gradient takes FD_NN_ACCUMULATE. */
+FD_API fd_status fd_embedding(fd_stream* stream, const fd_tensor* indices, const fd_tensor* table,
+                              const fd_tensor* y);
+FD_API fd_status fd_embedding_grad(fd_stream* stream, const fd_tensor* indices, const fd_tensor* dy,
+                                   const fd_tensor* dtable, fd_nn_flags flags);
+
+/* Softmax cross-entropy of logits[N, C] against i32 labels[N], all contiguous. Adds the summed loss
+ * to totals[0] and the number of rows whose first maximum is the label to totals[1]; `totals` is
+ * f64. Unless NULL, `dlogits` gets the summed loss's gradient times `scale`; it may be `logits`.
+ * A label outside [0, C) gives a loss of NaN. */
+FD_API fd_status fd_cross_entropy(fd_stream* stream, const fd_tensor* logits,
+                                  const fd_tensor* labels, double scale, const fd_tensor* totals,
+                                  const fd_tensor* dlogits);
+
+/* One f64 element gets the sum of squares of a dense tensor. Takes FD_NN_ACCUMULATE. */
+FD_API fd_status fd_sum_squares(fd_stream* stream, const fd_tensor* x, const fd_tensor* out,
+                                fd_nn_flags flags);
+
+/* A fused update's numbers, taken as they are. Its tensors are one f32 element each, read on the
+ * device, so that deciding them needs no wait for the host. */
+typedef struct fd_update {
+  size_t struct_size;
+  double lr;
+  double weight_decay;
+  double beta1; /* SGD's momentum. */
+  double beta2;
+  double epsilon;
+  const fd_tensor* grad_scale; /* Multiplies the gradient. NULL: 1. */
+  const fd_tensor* enabled;    /* If it holds 0, nothing at all changes. NULL: enabled. */
+} fd_update;
+
+/* As torch.optim.SGD. The tensors have one dense layout. `velocity` starts at zero, and may be NULL
+ * without momentum. */
+FD_API fd_status fd_sgd_update(fd_stream* stream, const fd_update* update, const fd_tensor* grad,
+                               const fd_tensor* value, const fd_tensor* velocity);
+
+/* As torch.optim.AdamW. `steps` is one i64 element that counts this tensor's updates. */
+FD_API fd_status fd_adamw_update(fd_stream* stream, const fd_update* update, const fd_tensor* grad,
+                                 const fd_tensor* value, const fd_tensor* mean,
+                                 const fd_tensor* variance, const fd_tensor* steps);
+
+/* average = (1 - d) * average + d * value, unless `enabled` (as in fd_update) holds 0. The
+ * tensors have one dense layout, and d lies in [0, 1]. */
+FD_API fd_status fd_average_update(fd_stream* stream, double d, const fd_tensor* enabled,
+                                   const fd_tensor* value, const fd_tensor* average);
+
+#ifdef __cplusplus
+}
+#endif
+#endif

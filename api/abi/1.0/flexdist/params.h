@@ -1,0 +1,258 @@
+/* One description of a model, and the gradient reducer and optimizers that work from it.
+ *
+ * - A set lies in one place: where the caller's tensors lie, or else on its group's device. Host
+ *   tensors work with any compute plugin or none; streams are then ignored.
+ * - A NULL stream is the default stream of the set's device. No step waits for the device.
+ * - A collective call here is made by every rank of the set's group.
+ * - A call that is refused (FD_ERR_INVALID_ARGUMENT, FD_ERR_STATE) changes nothing. Any other
+ *   failure in a step ends it and aborts the set's groups, so that no other rank is left waiting.
+ */
+#ifndef FLEXDIST_PARAMS_H
+#define FLEXDIST_PARAMS_H
+
+#include <flexdist/tensor.h>
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+typedef struct fd_params fd_params;
+typedef struct fd_reducer fd_reducer;
+typedef struct fd_optimizer fd_optimizer;
+
+typedef int32_t fd_init_kind;
+enum {
+  FD_INIT_KEEP = 0,     /* The caller's values stay; the library's storage starts at zero. */
+  FD_INIT_CONSTANT = 1, /* init_a */
+  FD_INIT_UNIFORM = 2,  /* In [init_a, init_b), before it is rounded to the type. */
+  FD_INIT_NORMAL = 3    /* Mean init_a, standard deviation init_b. */
+};
+
+/* A parameter, and the box of it that this rank holds. Shapes are PyTorch's. */
+typedef struct fd_param {
+  size_t struct_size;
+  const char* name; /* Unique in the set. */
+  fd_dtype dtype;
+  int32_t ndim;
+  int64_t shape[FD_MAX_DIMS];      /* Of the whole parameter. */
+  int64_t box_offset[FD_MAX_DIMS]; /* Where this rank's box starts. */
+  const int64_t* box_shape;        /* ndim sizes. NULL: the whole parameter. */
+  /* The ranks that hold this same box, and whose gradients for it are summed. NULL: the set's.
+   * Several such groups may hold one box, as tensor-parallel ranks hold an uncut layer. They must
+   * then compute the same gradient, and only one of them counts in the norm and writes state. */
+  fd_group* replicas;
+  /* The caller's storage for the box, borrowed until the set is freed. NULL: the library's.
+   * The gradient may have any floating-point type and any strides. Optimizers, sharding and
+   * state.h need a dense value. */
+  const fd_tensor* value;
+  const fd_tensor* grad;
+  /* A dense layout for the library's storage, as ndim strides. NULL: row-major. */
+  const int64_t* strides;
+  /* Initial values depend only on the seed, the name and the index in the whole parameter. */
+  fd_init_kind init;
+  uint32_t flags; /* FD_PARAM_* */
+  double init_a, init_b;
+  /* FD_SHARD_FULL gathers a layer at a time: parameters in a row that have the same number here.
+   * 0: those whose names are the same up to the last dot, as "3.weight" and "3.bias" are. */
+  int64_t layer;
+} fd_param;
+
+enum {
+  FD_PARAM_FROZEN = 1,   /* It has no gradient and is never updated. */
+  FD_PARAM_NO_DECAY = 2, /* Weight decay leaves it alone. */
+  /* FD_SHARD_FULL treats it as FD_SHARD_OPTIMIZER would: for a weight that several layers use, or
+   * one in the caller's storage. */
+  FD_PARAM_RESIDENT = 4
+};
+
+/* What a parameter's replicas divide among themselves. Each gets a slice of every bucket. With
+ * either kind of sharding, only an fd_optimizer sees the reduced gradients. */
+typedef int32_t fd_sharding;
+enum {
+  FD_SHARD_NONE = 0,
+  FD_SHARD_OPTIMIZER = 1, /* ZeRO 1: the update and the optimizer's state. */
+  FD_SHARD_FULL = 2       /* ZeRO 3: values and gradients too. See fd_params_gather. */
+};
+
+typedef struct fd_params_options {
+  size_t struct_size;
+  uint64_t seed;
+  /* Gradients are reduced in buckets of about this size. 0: the library's choice. 1: one by one. */
+  int64_t bucket_bytes;
+  fd_sharding sharding;
+  int32_t reserved;
+} fd_params_options;
+
+/* `group` holds every rank that has a part of the model. It and the replica groups must outlive the
+ * set, and the set its reducer and optimizers. */
+FD_API fd_status fd_params_new(fd_group* group, const fd_params_options* options,
+                               fd_params** params);
+
+/* Add this rank's parameters in the order of the forward pass, which replicas must agree on. They
+ * are numbered from 0; `index` may be NULL. */
+FD_API fd_status fd_params_add(fd_params* params, const fd_param* param, int32_t* index);
+
+/* Collective. Checks that replicas agree, allocates, and sets the initial values, which are ready
+ * when it returns. Gradients that the library stores lie in the buckets, and are never copied.
+ * If it fails on one rank it fails on all. */
+FD_API fd_status fd_params_commit(fd_params* params);
+
+FD_API int32_t fd_params_count(const fd_params* params);
+
+/* After commit: fills `*param`, storage included. Its pointers, and the tensors' addresses, are
+ * good for as long as the set lives. A frozen parameter's `grad` is NULL. */
+FD_API fd_status fd_params_get(const fd_params* params, int32_t index, fd_param* param);
+
+/* Collective. Gives every replica the values of the first. */
+FD_API fd_status fd_params_broadcast(fd_params* params, fd_stream* stream);
+
+/* Call it before the forward pass of the parameter's layer. It does nothing unless the sharding is
+ * FD_SHARD_FULL, where layers take turns in two buffers: the stream's later work sees this layer's
+ * values, and the next layer's set off. All replicas gather the same layers in the same order, even
+ * with no samples. The values last until another layer is gathered or the optimizer steps; the work
+ * that uses them must by then be ordered before that call's stream. */
+FD_API fd_status fd_params_gather(fd_params* params, int32_t index, fd_stream* stream);
+
+/* Collective, and waits for the stream. Puts the whole parameter called `name`, wherever its boxes
+ * and slices are, into `whole` on rank `root` of the set's group: a host tensor of the parameter's
+ * shape, with any type and strides. Elsewhere `whole` is ignored. */
+FD_API fd_status fd_params_read(fd_params* params, const char* name, int root,
+                                const fd_tensor* whole, fd_stream* stream);
+
+/* Sets what this rank holds of a parameter from such a host tensor, and waits for the stream. Every
+ * rank that holds a part calls it, with the same values; it does not communicate. */
+FD_API fd_status fd_params_write(fd_params* params, int32_t index, const fd_tensor* whole,
+                                 fd_stream* stream);
+
+FD_API void fd_params_free(fd_params* params);
+
+/* Reduces gradients while the backward pass goes on. A step is: begin, ready for each gradient in
+ * any order, finish. Buckets start in one fixed order on all ranks, last parameters first. When
+ * a bucket starts depends on what this rank marks, so unless all replicas mark alike, make no other
+ * collective call on a replica group between begin and finish. */
+typedef struct fd_reducer_options {
+  size_t struct_size;
+  fd_op op; /* FD_SUM or FD_AVG, over each parameter's replicas. */
+  int32_t reserved;
+} fd_reducer_options;
+
+FD_API fd_status fd_reducer_new(fd_params* params, const fd_reducer_options* options,
+                                fd_reducer** reducer);
+
+/* Starts a step whose results are multiplied by `scale`, as in fd_call. For a mean over unequal
+ * batches, give gradients that are sums over samples, FD_SUM, and 1 / (all ranks' samples). */
+FD_API fd_status fd_reducer_begin(fd_reducer* reducer, double scale);
+
+/* Starts a backward pass that is not the step's last: its finish reduces nothing, and the gradients
+ * add up until a pass that fd_reducer_begin starts, whose scale applies to them all. FD_SHARD_FULL
+ * reduces every pass, so there all replicas make the same number of them. */
+FD_API fd_status fd_reducer_begin_partial(fd_reducer* reducer);
+
+/* In a pass, before the gradient is marked: 1 if it holds earlier passes, so that this one must add
+ * to it (FD_NN_ACCUMULATE), and 0 if this one must overwrite it. */
+FD_API int fd_reducer_accumulates(const fd_reducer* reducer, int32_t index);
+
+/* Call it before the backward pass of the parameter's layer. It is fd_params_gather for the way
+ * back, and also makes room for the layer's gradients, by sending off those of the layer before. */
+FD_API fd_status fd_reducer_gather(fd_reducer* reducer, int32_t index, fd_stream* stream);
+
+/* The gradient is whole once the stream's work so far has run. Mark it at most once a pass. Leave
+ * it alone, and keep the stream, until finish. */
+FD_API fd_status fd_reducer_ready(fd_reducer* reducer, int32_t index, fd_stream* stream);
+
+/* Collective. Gradients that were not marked count as zero. The stream's later work sees the
+ * results. A parameter that no replica marked is unused, and optimizers leave it untouched. */
+FD_API fd_status fd_reducer_finish(fd_reducer* reducer, fd_stream* stream);
+
+/* After finish: whether any replica marked the gradient. It may wait for the device. */
+FD_API fd_status fd_reducer_was_used(fd_reducer* reducer, int32_t index, int32_t* used);
+
+/* Waits for the buckets that have started. */
+FD_API void fd_reducer_free(fd_reducer* reducer);
+
+typedef int32_t fd_optimizer_kind;
+enum { FD_OPTIMIZER_SGD = 0, FD_OPTIMIZER_ADAMW = 1, FD_OPTIMIZER_CUSTOM = 2 };
+
+/* What this rank updates of one parameter: without sharding, all of its box. The tensors lie in the
+ * set's place. Those that match the value are vectors, in the order of the value's memory. */
+typedef struct fd_slice {
+  size_t struct_size;
+  int32_t index; /* The parameter. */
+  int32_t state_count;
+  int64_t offset; /* Of the slice's first element in the box's memory. */
+  double lr;
+  double weight_decay; /* 0 with FD_PARAM_NO_DECAY. */
+  const fd_tensor* grad;
+  const fd_tensor* value;
+  const fd_tensor* state; /* `state_count` f32 vectors, which start at zero. */
+  const fd_tensor* steps; /* One i64 element, which starts at zero, for the update to count in. */
+  /* As in fd_update; either may be NULL. On the host a disabled slice is not passed at all. */
+  const fd_tensor* grad_scale;
+  const fd_tensor* enabled;
+  fd_stream* stream; /* Where to enqueue the work. NULL if the set has no device. */
+} fd_slice;
+
+/* A framework's own update. It runs inside fd_optimizer_step, on that thread, once for each slice
+ * that is not empty. It must not communicate. The descriptors last until it returns. */
+typedef fd_status (*fd_update_fn)(void* user, const fd_slice* slice);
+
+enum {
+  /* If any gradient on any rank is not finite, all ranks skip the update and log a warning. */
+  FD_OPTIMIZER_SKIP_NONFINITE = 1
+};
+
+/* Where the default is not zero, a negative number asks for zero. */
+typedef struct fd_optimizer_options {
+  size_t struct_size;
+  fd_optimizer_kind kind;
+  uint32_t flags;      /* FD_OPTIMIZER_SKIP_NONFINITE */
+  double weight_decay; /* Default: 0.01 for AdamW, else 0. */
+  double momentum;     /* SGD only. */
+  double beta1;        /* Default: 0.9. */
+  double beta2;        /* Default: 0.999. */
+  double epsilon;      /* Default: 1e-8. */
+  /* Scales the update's gradients so that their norm over the whole model is at most this, as
+   * torch.nn.utils.clip_grad_norm_ does. It implies FD_OPTIMIZER_SKIP_NONFINITE. 0: no clipping. */
+  double clip_norm;
+  /* Above 0, keeps averaged weights. They start from the values, and after step n = 1, 2, ...
+   * become (1 - d) * average + d * value, with d = max(smoothing, 9 / (n + 10)). A skipped step
+   * counts in n and leaves them alone. */
+  double smoothing;
+  fd_update_fn update; /* FD_OPTIMIZER_CUSTOM only, as are the next two. */
+  void* user;
+  int32_t state_count; /* How many vectors of state to keep for it, up to 16. */
+  int32_t reserved;
+} fd_optimizer_options;
+
+/* SGD and AdamW are PyTorch's updates, for f32 values on the group's device. A custom update takes
+ * any floating-point values, in either place. All ranks pass the same options. */
+FD_API fd_status fd_optimizer_new(fd_params* params, const fd_optimizer_options* options,
+                                  fd_optimizer** optimizer);
+
+/* Collective. Updates the values from the gradients, in stream order. */
+FD_API fd_status fd_optimizer_step(fd_optimizer* optimizer, double lr, fd_stream* stream);
+
+/* What the check of the gradients found: the same on all ranks. */
+typedef struct fd_step_report {
+  size_t struct_size;
+  double grad_norm;      /* In the latest step, before clipping. */
+  double grad_scale;     /* What clipping multiplied by. */
+  int64_t skipped_steps; /* Since the optimizer was made. */
+  int32_t skipped;       /* 1 if the latest step changed nothing. */
+  int32_t reserved;
+} fd_step_report;
+
+/* Needs clip_norm or FD_OPTIMIZER_SKIP_NONFINITE. Waits until the device has decided. */
+FD_API fd_status fd_optimizer_report(fd_optimizer* optimizer, fd_step_report* report);
+
+/* Collective. With 1, puts the averaged weights in the values' place, to evaluate or read them;
+ * with 0, brings the raw ones back, bit for bit. No step can be made in between. Does nothing
+ * without `smoothing`. */
+FD_API fd_status fd_optimizer_use_averages(fd_optimizer* optimizer, int use, fd_stream* stream);
+
+FD_API void fd_optimizer_free(fd_optimizer* optimizer);
+
+#ifdef __cplusplus
+}
+#endif
+#endif
