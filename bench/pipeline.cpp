@@ -1,7 +1,8 @@
 // What the pipeline runner adds to a step: every stage only sleeps, so the schedule's simulated
 // timeline says exactly how long a step should take.
 //
-//   flexdist run -n 4 build/bench/pipeline [MILLISECONDS [BYTES [STEPS]]]
+//   cmake --build build --target bench_pipeline
+//   flexdist run -n 4 build/bench/bench_pipeline [MILLISECONDS [BYTES [STEPS]]]
 //
 // F, I and W each take MILLISECONDS (10), and a message has BYTES (65536). The median of STEPS (5)
 // is shown, each timed on rank 0 from a barrier until the loss has been summed.

@@ -30,6 +30,10 @@ set(training pipeline_test --gtest_filter=AnyBackend.*)
 if(TARGET fd_comm_gloo)
   fd_add_test(pipeline.gloo COMMAND ${training} ENV FD_COMM=gloo FD_COMPUTE=cpu)
 endif()
+if(TARGET fd_comm_nccl_double)
+  fd_add_test(pipeline.nccl COMMAND ${training} ENV FD_COMM=nccl_double FD_COMPUTE=cuda_double
+    CUDA_VISIBLE_DEVICES= FD_PLUGIN_PATH=$<TARGET_FILE_DIR:fd_comm_nccl_double>)
+endif()
 
 # It replaces operator new, so it is a program of its own.
 fd_add_test_program(pipeline_steady_test steady_test.cpp)
