@@ -56,7 +56,8 @@ TEST_F(TrainFailure, BadSettings) {
 TEST_F(TrainFailure, BadData) {
   const std::string whole = read_file(folder / "good.safetensors");
   write_file(folder / "cut.safetensors", whole.substr(0, whole.size() - 1));
-  expect_all_refuse({"--data", "cut.safetensors"}, "cut.safetensors: tensor 'y': it is cut short");
+  expect_all_refuse({"--data", "cut.safetensors"},
+                    "cut.safetensors: tensor \"y\": it is cut short");
   write_file(folder / "train-images-idx3-ubyte.gz",
              gzipped(idx_file({2, 1, 1}, "ab")).substr(0, 20));
   expect_all_refuse({"--data", "."}, "train-images-idx3-ubyte.gz: it is cut short");
