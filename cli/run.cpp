@@ -19,9 +19,17 @@ launch::Job job_of(const LocalRanks& ranks) {
   return job;
 }
 
+// `flexdist train` answers a signal by finishing its step and saving, which may take minutes.
+double saving_seconds(const std::vector<std::string>& command) {
+  const bool ours =
+      ("/" + command[0]).ends_with("/flexdist") || command[0] == launch::own_executable();
+  return ours && command.size() > 1 && command[1] == "train" ? 600 : 0;
+}
+
 struct RunFlags {
   LocalRanks ranks;
   std::optional<double> grace_s;
+  int max_restarts = 0;
   std::optional<std::string> mpirun;
   std::vector<std::string> command;
 };
@@ -39,6 +47,9 @@ int run_program(const RunFlags& flags) {
   job.mpirun = flags.mpirun.value_or(job.mpirun);
   job.grace_s = flags.grace_s.value_or(job.grace_s);
   if (!(job.grace_s >= 0)) throw UsageError("--grace takes a number of seconds, 0 or more");
+  if (!flags.grace_s) job.saving_s = saving_seconds(job.command);
+  job.max_restarts = flags.max_restarts;
+  if (job.max_restarts < 0) throw UsageError("--max-restarts takes a number, 0 or more");
   return launch::run_job(job);
 }
 
@@ -66,6 +77,7 @@ std::optional<int> LocalRanks::start() const {
       launch::checked(open("/proc/self/cmdline", O_RDONLY | O_CLOEXEC), "/proc/self/cmdline"));
   job.command = launch::split_at_zeros(launch::read_to_end(arguments.get()));
   job.command[0] = launch::own_executable();
+  job.saving_s = saving_seconds(job.command);
   return launch::run_job(job);
 }
 
@@ -73,7 +85,10 @@ Action run_command(Options& options) {
   auto flags = std::make_shared<RunFlags>();
   flags->ranks.declare(options);
   options.add("--grace", "SECONDS", &flags->grace_s,
-              "How long ranks have after a signal before they are killed (default 3)");
+              "How long ranks have after a signal before they are killed (default 3, and 600 "
+              "for flexdist train to save)");
+  options.add("--max-restarts", "K", &flags->max_restarts,
+              "Start all ranks again after a failure, up to this many times (default 0)");
   options.add("--mpirun", "PATH", &flags->mpirun,
               "The launcher of the MPI that the mpi plugin was built with (default mpirun)");
   options.rest(&flags->command);

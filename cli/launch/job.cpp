@@ -42,7 +42,7 @@ void prepare_descriptors(int ranks) {
 
 // Returns once the supervisor has ended, but leaves it unreaped.
 siginfo_t relay_signals(pid_t supervisor, const File& channel, const sigset_t& signals,
-                        bool& interrupted) {
+                        int& stop_signal) {
   for (;;) {
     siginfo_t end{};
     checked(waitid(P_PID, supervisor, &end, WEXITED | WNOHANG | WNOWAIT), "waitid");
@@ -51,9 +51,27 @@ siginfo_t relay_signals(pid_t supervisor, const File& channel, const sigset_t& s
     const timespec patience{.tv_sec = 1};
     const auto number = static_cast<signed char>(sigtimedwait(&signals, nullptr, &patience));
     if (number < 0 || number == SIGCHLD || number == SIGPIPE) continue;
-    interrupted = interrupted || number == SIGINT;
+    if (ends_job(number) && stop_signal != SIGINT) stop_signal = static_cast<unsigned char>(number);
     if (write(channel.get(), &number, 1) == 1 && number == SIGTSTP) raise(SIGSTOP);
   }
+}
+
+// Returns the status. All of its processes have ended by then.
+int attempt_job(const Job& job, const sigset_t& signals, int& stop_signal) {
+  Pipe channel = make_pipe();
+  std::fflush(nullptr);
+  const pid_t supervisor = checked(fork(), "can't start a process");
+  if (supervisor == 0) {
+    channel.write = File();
+    _exit(supervise(job, std::move(channel.read)));
+  }
+  const siginfo_t end = relay_signals(supervisor, channel.write, signals, stop_signal);
+  if (end.si_code != CLD_EXITED) kill_session(supervisor);
+  waitpid(supervisor, nullptr, 0);
+  if (end.si_code != CLD_EXITED) {
+    throw std::runtime_error("the ranks' supervisor got signal " + std::to_string(end.si_status));
+  }
+  return end.si_status;
 }
 
 }  // namespace
@@ -82,7 +100,7 @@ std::vector<int> plan_hosts(const std::string& hosts, int size) {
   return counts;
 }
 
-int run_job(const Job& job) {
+int run_job(Job job) {
   prepare_descriptors(job.size);
   sigset_t signals = relayed_signals();
   sigaddset(&signals, SIGCHLD);
@@ -91,27 +109,23 @@ int run_job(const Job& job) {
   sigset_t before;
   pthread_sigmask(SIG_BLOCK, &signals, &before);
 
-  Pipe channel = make_pipe();
-  std::fflush(nullptr);
-  const pid_t supervisor = checked(fork(), "can't start a process");
-  if (supervisor == 0) {
-    channel.write = File();
-    _exit(supervise(job, std::move(channel.read)));
-  }
-  bool interrupted = false;
-  const siginfo_t end = relay_signals(supervisor, channel.write, signals, interrupted);
-  if (end.si_code != CLD_EXITED) kill_session(supervisor);
-  waitpid(supervisor, nullptr, 0);
-  if (end.si_code != CLD_EXITED) {
-    throw std::runtime_error("the ranks' supervisor got signal " + std::to_string(end.si_status));
+  job.id = random_hex(8);
+  int stop_signal = 0;
+  int status = attempt_job(job, signals, stop_signal);
+  // What can't be started, or was asked to end, has not failed.
+  while (status != 0 && status != 126 && status != 127 && stop_signal == 0 &&
+         job.restarts < job.max_restarts) {
+    print_warning("restarting the job: restart " + std::to_string(++job.restarts) + " of " +
+                  std::to_string(job.max_restarts));
+    status = attempt_job(job, signals, stop_signal);
   }
   // A shell leaves its loop or script only if the command died of the SIGINT.
-  if (interrupted && end.si_status == 128 + SIGINT) {
+  if (stop_signal == SIGINT && status == 128 + SIGINT) {
     std::signal(SIGINT, SIG_DFL);
     raise(SIGINT);
   }
   pthread_sigmask(SIG_SETMASK, &before, nullptr);
-  return end.si_status;
+  return status;
 }
 
 }  // namespace fd::cli::launch

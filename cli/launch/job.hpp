@@ -13,13 +13,17 @@ struct Job {
   int size = 1;
   std::vector<int> hosts;  // The ranks on each pretended host; empty for the real one alone.
   double grace_s = 3;      // From a request to end until SIGKILL.
+  double saving_s = 0;     // The least grace if the request is the user's.
+  int max_restarts = 0;
+  int restarts = 0;  // So far.
+  std::string id;    // run_job chooses it, and restarts keep it.
   std::string mpirun = "mpirun";
 };
 
 // Reads --hosts, which is a number of hosts or their sizes. Throws UsageError.
 std::vector<int> plan_hosts(const std::string& hosts, int size);
 
-// Returns 0 if all ranks did, and else the status of the first that failed.
-int run_job(const Job& job);
+// Returns 0 if all ranks did, and else the status of the first that failed in the last attempt.
+int run_job(Job job);
 
 }  // namespace fd::cli::launch

@@ -133,10 +133,10 @@ class Supervisor {
     ssize_t count = 0;
     while ((count = read(signals_.get(), &number, 1)) == 1) {
       if (number == SIGTSTP || number == SIGCONT) paused_ = number == SIGTSTP;
-      if (number == SIGINT || number == SIGTERM || number == SIGQUIT || number == SIGHUP) {
+      if (ends_job(number)) {
         if (stop_signal_ == 0) stop_signal_ = static_cast<unsigned char>(number);
         interrupted_ = interrupted_ || started_ < job_.size;
-        ask_to_end(number);
+        ask_to_end(number, std::max(job_.grace_s, job_.saving_s));
       } else {
         signal_ranks(number == SIGTSTP ? SIGSTOP : number);
       }
@@ -209,7 +209,7 @@ class Supervisor {
       fail({rank.name + " was stopped for longer than FD_TIMEOUT"});
       terminate_time_ = std::min(terminate_time_, blame_.settled_time());
     }
-    if (now >= terminate_time_) ask_to_end(SIGTERM);
+    if (now >= terminate_time_) ask_to_end(SIGTERM, job_.grace_s);
     if (now >= kill_time_) {
       kill_time_ = INFINITY;
       killed_ = true;
@@ -222,11 +222,11 @@ class Supervisor {
     output_.say("flexdist: error: " + blame_.first()->text);
   }
 
-  void ask_to_end(int number) {
+  void ask_to_end(int number, double grace_s) {
     signal_ranks(number);
     signal_ranks(SIGCONT);
     terminate_time_ = INFINITY;
-    kill_time_ = std::min(kill_time_, seconds_now() + job_.grace_s);
+    kill_time_ = std::min(kill_time_, seconds_now() + grace_s);
   }
 
   void signal_ranks(int number) const {

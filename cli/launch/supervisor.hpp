@@ -6,6 +6,10 @@
 
 namespace fd::cli::launch {
 
+inline bool ends_job(int signal) {
+  return signal == SIGINT || signal == SIGTERM || signal == SIGQUIT || signal == SIGHUP;
+}
+
 // Takes over this process, which has SIGCHLD blocked, and returns the job's status. `signals` gives
 // a byte for each signal to pass on; if it ends, the ranks are killed at once.
 int supervise(const Job& job, File signals) noexcept;

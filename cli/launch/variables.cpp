@@ -29,14 +29,18 @@ RankVariables::RankVariables(const Job& job)
       shared_{{"WORLD_SIZE", std::to_string(job.size)},
               {"MASTER_ADDR", "127.0.0.1"},
               {"MASTER_PORT", std::to_string(reserve_port(port_holder_))},
-              {"FD_TOKEN", random_hex(16)},
-              {"FLEXDIST_RUN_ID", random_hex(8)}} {}
+              {"FD_TOKEN", random_hex(16)}} {}
 
 Variables RankVariables::of(int rank, Variables base) const {
   for (const auto& [name, value] : shared_) base[name] = value;
   base.erase("TORCHELASTIC_USE_AGENT_STORE");  // An outer torchrun's store is not on this port.
   base.emplace("OMP_NUM_THREADS", std::to_string(std::max(usable_cores() / job_.size, 1)));
   base.emplace("PYTHONUNBUFFERED", "1");
+  // A job inside another that restarts it is still that job.
+  if (job_.max_restarts > 0 || !base.contains("FLEXDIST_RESTART_COUNT")) {
+    base["FLEXDIST_RUN_ID"] = job_.id;
+    base["FLEXDIST_RESTART_COUNT"] = std::to_string(job_.restarts);
+  }
 
   int host = 0;
   int local_rank = rank;
