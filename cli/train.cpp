@@ -1,5 +1,6 @@
 #include <unistd.h>
 
+#include <csignal>
 #include <cstdlib>
 #include <deque>
 #include <flexdist/fd.hpp>
@@ -7,6 +8,7 @@
 
 #include "commands.hpp"
 #include "run/commands.hpp"
+#include "run/stop.hpp"
 
 namespace fd::cli {
 namespace {
@@ -109,15 +111,22 @@ int run_training(TrainFlags& flags) {
     if (const auto status = flags.ranks.start()) return *status;
   }
 
+  int signal = 0;
   const auto job = [&](fd_group* group) {
     trainer::together(group, [&] {
       if (problem) std::rethrow_exception(problem);
       if (settings.dry_run && fd_rank(group) == 0) trainer::dry_run(settings, fd_size(group));
     });
-    if (!settings.dry_run) trainer::train(group, settings, redraws_progress());
+    if (!settings.dry_run) signal = trainer::train(group, settings, redraws_progress());
   };
-  if (trainer::run_job(job, print_error)) return 0;
-  return problem ? 2 : 1;
+  if (!trainer::run_job(job, print_error)) return problem ? 2 : 1;
+  if (signal == 0) return 0;
+  // A shell leaves its loop or script only if the command died of the SIGINT.
+  if (signal == SIGINT && trainer::StopWatch::was_signalled()) {
+    std::signal(SIGINT, SIG_DFL);
+    std::raise(SIGINT);
+  }
+  return 128 + signal;
 }
 
 }  // namespace

@@ -84,7 +84,7 @@ TEST_F(Train, ProgressIsPlainLinesInAPipeAndRedrawnOnATerminal) {
   EXPECT_THAT(piped.out, testing::ContainsRegex("step 2/2 +loss [0-9.]+ .* samples/s .* left\n"));
   EXPECT_EQ(piped.out.find_first_of("\r\033"), std::string::npos);
   EXPECT_EQ(occurrences(piped.out, "done: 2 steps"), 1);
-  EXPECT_THAT(small("out", {"-n", "2"}, {{"FLEXDIST_PROGRESS", "terminal"}}).out,
+  EXPECT_THAT(small("other", {"-n", "2"}, {{"FLEXDIST_PROGRESS", "terminal"}}).out,
               HasSubstr("left\033[K\r"));
 }
 
@@ -105,14 +105,16 @@ TEST_F(Train, EveryPresetRunsOnRandomData) {
 TEST_F(Train, AFailedRunLeavesTheEarlierModelAndNothingElse) {
   ASSERT_EQ(small("out", {}).status, 0);
   const std::string before = saved("out");
-  // After one step only the weights show it; after more, the loss does.
-  for (const char* steps : {"1", "5"}) {
+  // After one more step only the weights show it; after several, the loss does.
+  for (const char* steps : {"3", "7"}) {
     const Outcome outcome = small("out", {"-n", "2", "--lr", "1e39", "--steps", steps});
     EXPECT_EQ(outcome.status, 1) << outcome;
     EXPECT_EQ(occurrences(outcome.err, "diverged"), 1) << outcome;
   }
   EXPECT_EQ(saved("out"), before);
-  EXPECT_THAT(folder_entries(folder / "out"), ElementsAre(".", "..", "model.safetensors"));
+  EXPECT_THAT(folder_entries(folder / "out"),
+              ElementsAre(".", "..", ".flexdist-lock", "loss.svg", "metrics.jsonl",
+                          "model.safetensors", "step-2"));
 }
 
 TEST_F(Train, SampleDrawsTheWordsThatTheModelLearnt) {

@@ -84,7 +84,7 @@ TEST_F(TrainFailure, AnErrorOnOneRankOnly) {
 TEST_F(TrainFailure, RanksThatWouldTrainDifferently) {
   expect_failure({{}, {"--seed", "1"}}, "this one has --seed 1 and rank 0 has --seed 0");
   write_file(folder / "other.safetensors", data_file(6, 0, {4}, 2));
-  expect_failure({{}, {"--data", "other.safetensors"}}, "labels of checksum");
+  expect_failure({{}, {"--data", "other.safetensors"}}, "training samples [6, 4] with checksum");
 }
 
 TEST_F(TrainFailure, AMisspeltBackend) {
@@ -113,7 +113,8 @@ TEST_F(TrainFailure, ARankThatIsKilledFailsTheOtherAndSavesNothing) {
   const Outcome outcome = ranks.front().wait();
   EXPECT_EQ(outcome.status, 1) << outcome;
   EXPECT_THAT(outcome.err, HasSubstr("rank 1"));
-  EXPECT_THAT(folder_entries(folder / "out"), ElementsAre(".", ".."));
+  EXPECT_THAT(folder_entries(folder / "out"),
+              testing::IsSubsetOf({".", "..", ".flexdist-lock", "loss.svg", "metrics.jsonl"}));
 }
 
 }  // namespace

@@ -6,8 +6,9 @@
 
 namespace fd::trainer {
 
-// `terminal` says whether a person watches rank 0's standard output.
-void train(fd_group* group, const Settings& settings, bool terminal);
+// `terminal` says whether a person watches rank 0's standard output. Returns the signal that
+// stopped the run early, the same on all ranks, or 0.
+int train(fd_group* group, const Settings& settings, bool terminal);
 
 // Prints the layout that `ranks` ranks would have, and their memory. It needs no group.
 void dry_run(const Settings& settings, int ranks);

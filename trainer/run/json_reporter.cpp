@@ -57,10 +57,19 @@ class JsonReporter : public Reporter {
     print("pretrained", line);
   }
 
+  void resumed(const Resumed& resumed) override {
+    json line = position(resumed.progress);
+    line["checkpoint"] = resumed.path;
+    line["changes"] = resumed.changes;
+    line["complete"] = task_.start.step == task_.steps;
+    print("resumed", line);
+  }
+
   void progressed(const Progress& progress) override {
     json line = position(progress);
     add_training(line, progress);
-    line["left_s"] = progress.seconds_left(task_.steps);
+    line["left_s"] = progress.seconds_left(task_);
+    line["lr"] = task_.lr_after(progress.step - 1);
     print("progress", line);
   }
 
@@ -68,6 +77,12 @@ class JsonReporter : public Reporter {
     json line = position(progress);
     add_validation(line, score);
     print("validation", line);
+  }
+
+  void saved(const Progress& progress, const std::string& path) override {
+    json line = position(progress);
+    line["checkpoint"] = path;
+    print("checkpoint", line);
   }
 
   void finished(const Summary& summary) override {
@@ -79,6 +94,8 @@ class JsonReporter : public Reporter {
     line["time_s"]["min"] = summary.min_seconds;
     line["time_s"]["avg"] = summary.mean_seconds;
     line["time_s"]["max"] = summary.max_seconds;
+    line["stopped_by"] = summary.stop ? json(signal_name(summary.stop->signal)) : json();
+    line["checkpoint"] = summary.checkpoint_path.empty() ? json() : json(summary.checkpoint_path);
     line["model"] = summary.model_path.empty() ? json() : json(summary.model_path);
     if (!summary.words.empty()) line["sampled_words"] = summary.words;
     print("summary", line);
@@ -95,6 +112,7 @@ class JsonReporter : public Reporter {
   static void add_training(json& line, const Progress& progress) {
     line["loss"] = score_field(progress.train, &Score::loss);
     line["accuracy"] = score_field(progress.train, &Score::accuracy);
+    line["skipped_steps"] = progress.skipped;
     line["samples_per_s"] = progress.samples_per_second();
   }
 

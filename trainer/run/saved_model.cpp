@@ -1,6 +1,8 @@
 #include "run/saved_model.hpp"
 
 #include "data/words.hpp"
+#include "formats/npz_writer.hpp"
+#include "run/job.hpp"
 
 namespace fd::trainer {
 namespace {
@@ -15,6 +17,27 @@ void prepare_out_folder(const std::string& folder) {
   within("--out", [&] {
     make_folders(folder);
     AtomicFile(path_in(folder, kModelFile)).write("a trial, which is never committed");
+  });
+}
+
+void prepare_export(const std::string& path) {
+  within("--export", [&] {
+    const size_t slash = path.rfind('/');
+    if (slash != std::string::npos && slash > 0) make_folders(path.substr(0, slash));
+    const AtomicFile trial(path);
+  });
+}
+
+void export_model(fd_group* group, const std::string& path, const Weights& weights) {
+  std::optional<NpzWriter> file;
+  together(group, [&] {
+    if (fd_rank(group) == 0) file.emplace(path);
+  });
+  weights.read_all([&](const NamedShape& tensor, std::span<const float> values) {
+    if (file) file->add(tensor, values);
+  });
+  together(group, [&] {
+    if (file) file->commit();
   });
 }
 

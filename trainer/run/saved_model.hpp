@@ -6,10 +6,16 @@
 
 namespace fd::trainer {
 
-inline constexpr std::string_view kModelFile = "model.safetensors";
+inline constexpr const char* kModelFile = "model.safetensors";
 
 // Makes the folder, and refuses it if the model can't be written there. Changes no file.
 void prepare_out_folder(const std::string& folder);
+
+// The same for --export.
+void prepare_export(const std::string& path);
+
+// Collective.
+void export_model(fd_group* group, const std::string& path, const Weights& weights);
 
 // Collective. Returns the file's path.
 std::string save_model(const std::string& folder, const Task& task, const Weights& weights);

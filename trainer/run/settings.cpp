@@ -37,6 +37,20 @@ fd_optimizer_kind parse_optimizer(Text text) {
   refuse("unknown optimizer ", in_quotes(text), "; choose sgd or adamw");
 }
 
+fd_lr_decay parse_decay(Text text) {
+  std::string name = lowered(trimmed(text));
+  std::replace(name.begin(), name.end(), '_', '-');
+  if (name == "none" || name == "constant") return FD_LR_CONSTANT;
+  if (name == "cosine") return FD_LR_COSINE;
+  if (name == "inv-sqrt" || name == "inverse-sqrt") return FD_LR_INVERSE_SQRT;
+  refuse("unknown decay ", in_quotes(text), "; choose none, cosine or inv-sqrt");
+}
+
+std::string parse_export_path(Text text) {
+  if (!lowered(text).ends_with(".npz")) refuse(in_quotes(text), " does not end with .npz");
+  return parse_path(text);
+}
+
 Shape parse_shape(Text text) {
   Shape shape;
   for (const Text size : split(text, "xX, ")) shape.push_back(parse_integer(size, 1, INT32_MAX));
@@ -83,8 +97,17 @@ constexpr SettingInfo kSettingTable[] = {
      }},
     {"input-shape", "SHAPE", "The shape of a random sample, such as 3x32x32",
      [](Settings& to, Text value) { to.input_shape = parse_shape(value); }},
-    {"out", "DIR", "Save the final weights as DIR/model.safetensors",
+    {"out", "DIR", "Keep the model, checkpoints and metrics here, and resume the run that is here",
      [](Settings& to, Text value) { to.out = parse_path(value); }},
+    {"save-every", "N", "Updates between checkpoints (default: only at the end, and on a signal)",
+     [](Settings& to, Text value) { to.save_every = parse_integer(value, 0, kMostSteps); }},
+    {"overwrite", "", "Keep only the newest checkpoint",
+     [](Settings& to, Text value) { to.overwrite = parse_switch(value); }},
+    {"no-reload", "", "Start afresh, and move the run that is in DIR to DIR/previous-K",
+     [](Settings& to, Text value) { to.reload = !parse_switch(value); }},
+    {"reload", "", "", [](Settings& to, Text value) { to.reload = parse_switch(value); }},
+    {"export", "FILE.npz", "Write the final weights for NumPy too",
+     [](Settings& to, Text value) { to.export_path = parse_export_path(value); }},
     {"steps", "N", "Stop after this many updates",
      [](Settings& to, Text value) { to.steps = parse_integer(value, 0, kMostSteps); }},
     {"epochs", "N", "Or after this many passes over the data (default 1)",
@@ -98,6 +121,12 @@ constexpr SettingInfo kSettingTable[] = {
      [](Settings& to, Text value) { to.optimizer = parse_optimizer(value); }},
     {"lr", "X", "The learning rate (default 0.001)",
      [](Settings& to, Text value) { to.lr = parse_positive(value); }},
+    {"lr-warmup", "N", "Raise the learning rate linearly over this many updates (default 0)",
+     [](Settings& to, Text value) { to.lr_warmup = parse_integer(value, 0, kMostSteps); }},
+    {"lr-decay", "cosine|inv-sqrt", "How it falls after the warm-up (default none)",
+     [](Settings& to, Text value) { to.lr_decay = parse_decay(value); }},
+    {"lr-min", "X", "Where that fall ends (default 0)",
+     [](Settings& to, Text value) { to.lr_min = parse_non_negative(value); }},
     {"momentum", "X", "SGD's momentum (default 0)",
      [](Settings& to, Text value) { to.momentum = parse_fraction(value); }},
     {"weight-decay", "X", "As in PyTorch (default 0 for sgd and 0.01 for adamw)",
@@ -130,7 +159,7 @@ constexpr SettingInfo kSettingTable[] = {
     {"no-shuffle", "", "Take the batches in the file's order",
      [](Settings& to, Text value) { to.shuffle = !parse_switch(value); }},
     {"shuffle", "", "", [](Settings& to, Text value) { to.shuffle = parse_switch(value); }},
-    {"pretrained-model", "FILE", "Start from the weights of a .safetensors or .npz file",
+    {"pretrained-model", "FILE", "With no checkpoint, start from a .safetensors or .npz file",
      [](Settings& to, Text value) { to.pretrained_model = parse_path(value); }},
     {"report-every", "N", "Steps between reports of the loss (default: 1/20 of the run, up to 100)",
      [](Settings& to, Text value) { to.report_every = parse_integer(value, 1, kMostSteps); }},
@@ -193,6 +222,12 @@ Settings resolve_settings(const Assignments& flags) {
   if (settings.data.empty()) refuse("there is no data to train on; give --data");
   if (settings.momentum > 0 && settings.optimizer != FD_OPTIMIZER_SGD) {
     refuse("--momentum is for --optimizer sgd; adamw has its own");
+  }
+  if (settings.lr_min > settings.lr) {
+    refuse(formatted("--lr-min %g is above --lr %g", settings.lr_min, settings.lr));
+  }
+  if (settings.save_every > 0 && settings.out.empty()) {
+    refuse("--save-every needs a folder for the checkpoints; give --out DIR");
   }
   return settings;
 }

@@ -2,6 +2,7 @@
 // configs and for presets.
 #pragma once
 
+#include <flexdist/learning_rate.h>
 #include <flexdist/params.h>
 
 #include <optional>
@@ -26,14 +27,21 @@ struct LayoutSettings {
 struct Settings {
   LayerList layers;
   std::string data;
-  Shape input_shape;  // Of a random sample; empty for the default.
-  std::string out;    // Empty: nothing is saved.
+  Shape input_shape;       // Of a random sample; empty for the default.
+  std::string out;         // Empty: nothing is saved.
+  int64_t save_every = 0;  // 0: only at the end, and on a signal.
+  bool overwrite = false;
+  bool reload = true;
+  std::string export_path;
   std::string pretrained_model;
   std::optional<int64_t> steps;  // If not given, `epochs` counts.
   int64_t epochs = 1;
   int64_t batch_size = 64;
   fd_optimizer_kind optimizer = FD_OPTIMIZER_SGD;
   double lr = 1e-3;
+  int64_t lr_warmup = 0;
+  fd_lr_decay lr_decay = FD_LR_CONSTANT;
+  double lr_min = 0;
   double momentum = 0;
   std::optional<double> weight_decay;
   double clip_norm = 0;         // 0: no clipping.

@@ -3,6 +3,7 @@
 #include <unistd.h>
 
 #include <algorithm>
+#include <flexdist/fd.hpp>
 
 #include "data/words.hpp"
 #include "formats/inflater.hpp"
@@ -32,9 +33,18 @@ Dataset load_data(const Settings& settings) {
   return within(settings.data, [&] { return load_dataset(settings.data); });
 }
 
+// Of the inputs only the two ends are read, since there may be many GiB of them.
 std::string samples_fingerprint(const Samples& samples) {
-  return cat(shape_text(samples.x.shape), " with labels of checksum ",
-             checksum(samples.y.bytes.view));
+  const std::string_view x = samples.x.bytes.view;
+  const size_t end = std::min<size_t>(x.size(), 1 << 20);
+  const uint32_t inputs = checksum(x.substr(0, end)) + 3 * checksum(x.substr(x.size() - end));
+  return formatted("%s with checksum %08x%08x", shape_text(samples.x.shape).c_str(), inputs,
+                   checksum(samples.y.bytes.view));
+}
+
+std::string decay_text(const Task& task) {
+  if (task.settings.lr_decay == FD_LR_COSINE) return cat("cosine over ", task.steps, " steps");
+  return task.settings.lr_decay == FD_LR_INVERSE_SQRT ? "inv-sqrt" : "none";
 }
 
 }  // namespace
@@ -47,14 +57,50 @@ Task Task::load(const Settings& settings) {
 
   const Batches batches{data.train.count(), samples_an_update(settings), settings.seed,
                         settings.shuffle};
-  const int64_t steps = settings.steps.value_or(settings.epochs * batches.per_epoch());
-  const int64_t every = settings.report_every.value_or(std::clamp<int64_t>(steps / 20, 1, 100));
-  return {settings, std::move(data), std::move(model), batches, steps, every};
+  Task task{settings, std::move(data), std::move(model), batches};
+  task.start_at({});
+  return task;
+}
+
+void Task::start_at(Position position) {
+  // The data may have shrunk.
+  start =
+      position.sample < batches.samples ? position : Position{position.step, position.epoch + 1};
+  const int64_t in_epochs = divide_up(batches.samples - start.sample, batches.batch_size) +
+                            (settings.epochs - start.epoch - 1) * batches.per_epoch();
+  steps = std::max(settings.steps.value_or(start.step + in_epochs), start.step);
+  report_every = settings.report_every.value_or(std::clamp<int64_t>(steps / 20, 1, 100));
+}
+
+Position Task::position_after(int64_t step) const {
+  const int64_t made = step - start.step;
+  const int64_t later = made - divide_up(batches.samples - start.sample, batches.batch_size);
+  if (later < 0) return {step, start.epoch, start.sample + made * batches.batch_size};
+  const int64_t per_epoch = batches.per_epoch();
+  return {step, start.epoch + 1 + later / per_epoch, later % per_epoch * batches.batch_size};
+}
+
+Selection Task::batch_after(int64_t step) const {
+  const Position next = position_after(step);
+  const Selection epoch{batches.at(next.epoch * batches.per_epoch()).order, 0, batches.samples};
+  return epoch.part(next.sample, batches.batch_size);
+}
+
+double Task::lr_after(int64_t step) const {
+  auto schedule = flexdist::sized<fd_lr_schedule>();
+  schedule.decay = settings.lr_decay;
+  schedule.peak = settings.lr;
+  schedule.minimum = settings.lr_min;
+  schedule.warmup_steps = settings.lr_warmup;
+  schedule.total_steps = steps;
+  double lr = 0;
+  flexdist::check(fd_lr_at(&schedule, step, &lr));
+  return lr;
 }
 
 bool Task::validates_after(int64_t step) const {
   return data.valid.count() > 0 &&
-         (step == steps || (!settings.steps && step % batches.per_epoch() == 0));
+         (step == steps || (!settings.steps && position_after(step).sample == 0));
 }
 
 // Counted from the end, so that the last report, whose loss is the run's, is not of a few steps.
@@ -62,24 +108,38 @@ bool Task::reports_after(int64_t step) const {
   return (steps - step) % report_every == 0 || validates_after(step);
 }
 
+std::vector<Ingredient> Task::recipe() const {
+  const auto number = [](double value) { return formatted("%.15g", value); };
+  const double default_decay = settings.optimizer == FD_OPTIMIZER_ADAMW ? 0.01 : 0;
+  return {{kLayersIngredient, model.text()},
+          {"training samples", samples_fingerprint(data.train)},
+          {"validation samples", samples_fingerprint(data.valid)},
+          {"--batch-size", cat(settings.batch_size)},
+          {"--optimizer-delay", cat(settings.optimizer_delay)},
+          {"--optimizer", optimizer_name(settings.optimizer)},
+          {"--lr", number(settings.lr)},
+          {"--lr-warmup", cat(settings.lr_warmup)},
+          {"--lr-decay", decay_text(*this)},
+          {"--lr-min", number(settings.lr_min)},
+          {"--momentum", number(settings.momentum)},
+          {"--weight-decay", number(settings.weight_decay.value_or(default_decay))},
+          {"--clip-norm", number(settings.clip_norm)},
+          {"--exponential-smoothing", number(settings.smoothing)},
+          {"--seed", cat(settings.seed)},
+          {"shuffling", settings.shuffle ? "on" : "off"}};
+}
+
 std::vector<std::string> Task::fingerprint() const {
-  return {cat("the layers ", model.text()),
-          cat("training samples ", samples_fingerprint(data.train)),
-          cat("validation samples ", samples_fingerprint(data.valid)),
-          cat("--batch-size ", settings.batch_size),
-          settings.steps ? cat("--steps ", steps) : cat("--epochs ", settings.epochs),
-          cat("--optimizer ", optimizer_name(settings.optimizer)),
-          formatted("--lr %.15g", settings.lr),
-          cat("--optimizer-delay ", settings.optimizer_delay),
-          formatted("--momentum %.15g", settings.momentum),
-          settings.weight_decay ? formatted("--weight-decay %.15g", *settings.weight_decay)
-                                : "the default weight decay",
-          formatted("--clip-norm %.15g", settings.clip_norm),
-          formatted("--exponential-smoothing %.15g", settings.smoothing),
-          cat("--seed ", settings.seed),
-          cat("--report-every ", report_every),
-          settings.shuffle ? "shuffling" : "--no-shuffle",
-          settings.pretrained_model.empty() ? "no pretrained model" : "a pretrained model"};
+  std::vector<std::string> lines;
+  for (const Ingredient& one : recipe()) lines.push_back(cat(one.name, " ", one.value));
+  lines.insert(lines.end(),
+               {settings.steps ? cat("--steps ", steps) : cat("--epochs ", settings.epochs),
+                cat("--report-every ", report_every), cat("--save-every ", settings.save_every),
+                settings.out.empty() ? "no --out" : "--out",
+                settings.reload ? "no --no-reload" : "--no-reload",
+                settings.export_path.empty() ? "no --export" : "--export",
+                settings.pretrained_model.empty() ? "no pretrained model" : "a pretrained model"});
+  return lines;
 }
 
 }  // namespace fd::trainer

@@ -86,6 +86,18 @@ class TextReporter : public Reporter {
     if (!unused.empty()) print(cat("  not in the model, so ignored: ", join(unused), "\n"));
   }
 
+  void resumed(const Resumed& resumed) override {
+    const bool complete = task_.start.step == task_.steps;
+    print(complete ? cat("the run is already complete: ", resumed.path, " has ",
+                         counted(task_.steps, "step"),
+                         "; ask for more, or start afresh with --no-reload\n")
+                   : cat("resuming from ", resumed.path, ", which ", counted(resumed.ranks, "rank"),
+                         " saved\n"));
+    if (!task_.settings.pretrained_model.empty()) {
+      print("  the checkpoint's weights take the place of the pretrained model's\n");
+    }
+  }
+
   void progressed(const Progress& progress) override {
     const double now = clock_seconds();
     if (now < next_line_ && progress.step < task_.steps) return;
@@ -94,7 +106,7 @@ class TextReporter : public Reporter {
         cat("step ", with_commas(progress.step), "/", with_commas(task_.steps),
             formatted("  loss %.4f  ", progress.train.value_or(Score()).loss),
             with_commas(std::lround(progress.samples_per_second())), " samples/s  ",
-            duration_text(progress.seconds_left(task_.steps)), " left");
+            duration_text(progress.seconds_left(task_)), " left");
     print_now(line + (terminal_ ? "\033[K\r" : "\n"));
     line_is_open_ = terminal_;
   }
@@ -106,7 +118,14 @@ class TextReporter : public Reporter {
 
   void finished(const Summary& summary) override {
     const Progress& progress = summary.progress;
-    print(cat("\ndone: ", counted(progress.step, "step"),
+    if (summary.stop) {
+      print(cat("\nstopped by ", signal_name(summary.stop->signal), " on rank ", summary.stop->rank,
+                " after step ", with_commas(progress.step), "\nsaved ", summary.checkpoint_path,
+                "; the same command", task_.settings.reload ? "" : " without --no-reload",
+                " resumes from it\n"));
+      return;
+    }
+    print(cat("\ndone: ", counted(progress.step - task_.start.step, "step"),
               formatted(" in %.2f s", summary.max_seconds)));
     if (summary.step_ms) {
       print(cat(formatted("; %.3f ms a step (median), ", *summary.step_ms),
@@ -117,6 +136,8 @@ class TextReporter : public Reporter {
     if (progress.train) print(cat("training ", score_text(*progress.train), "\n"));
     if (progress.valid) print(cat("validation ", score_text(*progress.valid), "\n"));
     if (!summary.model_path.empty()) print(cat("saved ", summary.model_path, "\n"));
+    const std::string& exported = task_.settings.export_path;
+    if (!exported.empty()) print(cat("exported ", exported, "\n"));
     if (!summary.words.empty()) print(cat("sampled words:\n  ", join(summary.words, "\n  "), "\n"));
   }
 
@@ -136,12 +157,6 @@ class TextReporter : public Reporter {
 
 std::unique_ptr<Reporter> text_reporter(const Task& task, bool terminal) {
   return std::make_unique<TextReporter>(task, terminal);
-}
-
-void print_now(std::string_view text) {
-  if (std::fwrite(text.data(), 1, text.size(), stdout) != text.size() || std::fflush(stdout) != 0) {
-    throw std::runtime_error("can't write to standard output");
-  }
 }
 
 }  // namespace fd::trainer

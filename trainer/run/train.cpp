@@ -1,9 +1,8 @@
 #include <algorithm>
-#include <cmath>
 #include <numeric>
 
 #include "run/commands.hpp"
-#include "run/reporter.hpp"
+#include "run/loop.hpp"
 #include "run/saved_model.hpp"
 #include "run/step_timer.hpp"
 
@@ -11,42 +10,6 @@ namespace fd::trainer {
 namespace {
 
 constexpr int64_t kClosingWords = 10;
-
-// All ranks hold the same score, so all stop.
-Score unless_diverged(const Score& score, int64_t step) {
-  if (std::isfinite(score.loss) || score.skipped > 0) return score;
-  throw SharedError(cat("training has diverged: by step ", step,
-                        " the loss is not finite, so nothing was saved; try a lower --lr"));
-}
-
-Summary run_steps(const Task& task, const Compute& compute, Learner& learner, Reporter& reporter) {
-  Progress progress;
-  const auto validate = [&] {
-    if (!task.validates_after(progress.step)) return;
-    const Score score = unless_diverged(learner.validate(task.data.valid), progress.step);
-    progress.valid = score;
-    reporter.validated(progress, score);
-  };
-  if (task.steps == 0) validate();
-
-  StepTimer timer(task.steps);
-  for (int64_t step = 1; step <= task.steps; ++step) {
-    learner.step(task.data.train, task.batches.at(step - 1), task.settings.lr);
-
-    if (!task.reports_after(step)) {
-      if (compute.is_host()) timer.lap(step);
-      continue;
-    }
-    compute.synchronize();
-    timer.lap(step);
-    const Score score = unless_diverged(learner.score(), step);
-    progress = {step, progress.samples + score.samples, timer.seconds(), score, progress.valid};
-    reporter.progressed(progress);
-    validate();
-    timer.skip();
-  }
-  return {progress, timer.median_ms()};
-}
 
 // Ranks on different hosts read different files, and may have been given different flags.
 void require_one_task(fd_group* group, const Task& task) {
@@ -86,42 +49,57 @@ void add_rank_times(fd_group* group, double seconds, Summary& summary) {
   summary.mean_seconds = std::clamp(mean, summary.min_seconds, summary.max_seconds);
 }
 
+void deliver_model(fd_group* group, const Task& task, Learner& learner, Summary& summary) {
+  const Settings& settings = task.settings;
+  check(fd_checkpoint_barrier(group));  // Weights are saved only once every check has passed.
+  if (task.data.words > 0) summary.words = learner.draw_words(settings.seed, kClosingWords);
+  learner.use_averages(true);
+  if (!settings.out.empty()) summary.model_path = save_model(settings.out, task, learner.weights());
+  if (!settings.export_path.empty()) export_model(group, settings.export_path, learner.weights());
+}
+
 }  // namespace
 
-void train(fd_group* group, const Settings& settings, bool terminal) {
+int train(fd_group* group, const Settings& settings, bool terminal) {
   std::unique_ptr<Task> task;
   std::unique_ptr<Compute> compute;
   together(group, [&] {
     task = std::make_unique<Task>(Task::load(settings));
     compute = std::make_unique<Compute>(group);
+    if (!settings.export_path.empty() && fd_rank(group) == 0) prepare_export(settings.export_path);
   });
   require_one_task(group, *task);
 
   Learner learner(group, *compute, *task);
+  RunFolder folder(group, *task);
+  const std::optional<Resumed>& resumed = folder.load(learner);
   std::optional<LoadReport> pretrained;
-  if (!settings.pretrained_model.empty()) {
+  if (!resumed && !settings.pretrained_model.empty()) {
     pretrained = load_pretrained(group, settings.pretrained_model, learner.weights());
   }
+  if (!settings.out.empty()) StopWatch::catch_signals();
+  folder.begin();
 
   const std::unique_ptr<Reporter> reporter = reporter_for(group, *task, terminal);
-  together(group, [&] {
-    if (!settings.out.empty() && fd_rank(group) == 0) prepare_out_folder(settings.out);
-  });
   auto ranks = flexdist::sized<fd_config>();
   check(fd_get_config(group, &ranks));
   reporter->started(ranks, compute->info, learner.layout());
   if (pretrained) reporter->loaded(*pretrained);
+  Summary summary;
+  if (resumed) {
+    summary.progress = resumed->progress;
+    summary.checkpoint_path = resumed->path;
+    reporter->resumed(*resumed);
+  }
 
   const double start = clock_seconds();
-  Summary summary = run_steps(*task, *compute, learner, *reporter);
+  Loop{group, *task, *compute, learner, folder, *reporter, summary}.run();
   add_rank_times(group, clock_seconds() - start, summary);
 
-  check(fd_checkpoint_barrier(group));  // Weights are saved only once every check has passed.
-  if (task->data.words > 0) summary.words = learner.draw_words(settings.seed, kClosingWords);
-  learner.use_averages(true);
-  if (!settings.out.empty())
-    summary.model_path = save_model(settings.out, *task, learner.weights());
+  if (!summary.stop) deliver_model(group, *task, learner, summary);
+  folder.end();
   together(group, [&] { reporter->finished(summary); });
+  return summary.stop ? summary.stop->signal : 0;
 }
 
 }  // namespace fd::trainer

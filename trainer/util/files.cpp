@@ -88,6 +88,13 @@ std::string path_in(const std::string& folder, std::string_view name) {
   return cat(folder, folder.ends_with('/') ? "" : "/", name);
 }
 
+bool is_draft_of(std::string_view name, std::string_view file) {
+  if (!name.starts_with(cat(file, "."))) return false;
+  name.remove_prefix(file.size() + 1);
+  const size_t end = std::min(name.find_first_not_of("0123456789-"), name.size());
+  return name.substr(0, end).find('-') != std::string_view::npos && name.substr(end) == ".tmp";
+}
+
 AtomicFile::AtomicFile(std::string path) : path_(std::move(path)) {
   if (is_folder(path_)) fail(EISDIR);
   for (int attempt = 0; file_ < 0; ++attempt) {

@@ -34,6 +34,9 @@ std::vector<std::string> folder_entries(const std::string& path);
 void make_folders(const std::string& path);
 std::string path_in(const std::string& folder, std::string_view name);
 
+// Whether `name` is that of an unfinished AtomicFile for `file`.
+bool is_draft_of(std::string_view name, std::string_view file);
+
 // A file that takes its name at commit, whole and synced. Until then an older one is left alone.
 class AtomicFile {
  public:

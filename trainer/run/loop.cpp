@@ -1,0 +1,80 @@
+#include "run/loop.hpp"
+
+#include <cmath>
+#include <utility>
+
+#include "run/job.hpp"
+#include "run/step_timer.hpp"
+
+namespace fd::trainer {
+namespace {
+
+// All ranks hold the same score, so all stop.
+Score unless_diverged(const Score& score, int64_t step) {
+  if (std::isfinite(score.loss) || score.skipped > 0) return score;
+  throw SharedError(cat("training has diverged: by step ", step,
+                        " the loss is not finite, so the model was not saved; try a lower --lr"));
+}
+
+}  // namespace
+
+void Loop::run() {
+  const int64_t first = task.start.step;
+  if (first == task.steps) validate_and_record();
+
+  StopWatch signals(group, first, !task.settings.out.empty());
+  StepTimer timer(task.steps - first);
+  for (int64_t step = first + 1; step <= task.steps && !summary.stop; ++step) {
+    learner.step(task.data.train, task.batch_after(step - 1), task.lr_after(step - 1));
+
+    if (step < task.steps) summary.stop = signals.after(step);
+    const bool reports = task.reports_after(step);
+    const bool saves = task.saves_after(step) || summary.stop;
+    if (!reports && !saves) {
+      if (compute.is_host()) timer.lap(step - first);
+      continue;
+    }
+    compute.synchronize();
+    timer.lap(step - first);
+    take_score(step, timer.seconds());
+    if (reports) report();
+    if (saves) save();
+    timer.skip();
+  }
+  summary.step_ms = timer.median_ms();
+}
+
+void Loop::take_score(int64_t step, double seconds) {
+  const Score score = unless_diverged(learner.score(), step);
+  if (score.skipped > 0 && fd_rank(group) == 0) {
+    warn(cat("all ranks skipped ", counted(score.skipped, "update"), " between steps ",
+             summary.progress.step, " and ", step, ", because a gradient held NaN or infinity"));
+  }
+  summary.progress.advance(step, score, seconds);
+}
+
+void Loop::report() {
+  Progress& progress = summary.progress;
+  progress.train = std::exchange(progress.unreported, {});
+  reporter.progressed(progress);
+  validate_and_record();
+}
+
+void Loop::validate_and_record() {
+  Progress& progress = summary.progress;
+  const bool validates = task.validates_after(progress.step);
+  if (validates) {
+    const Score score = unless_diverged(learner.validate(task.data.valid), progress.step);
+    progress.valid = score;
+    reporter.validated(progress, score);
+  }
+  folder.record(progress, validates);
+}
+
+void Loop::save() {
+  if (task.settings.out.empty()) return;
+  summary.checkpoint_path = folder.save(summary.progress);
+  reporter.saved(summary.progress, summary.checkpoint_path);
+}
+
+}  // namespace fd::trainer

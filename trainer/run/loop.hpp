@@ -1,0 +1,27 @@
+#pragma once
+
+#include "run/run_folder.hpp"
+
+namespace fd::trainer {
+
+// The training loop. Between reports and checkpoints it does nothing but steps.
+struct Loop {
+  // Collective. Trains on from `summary.progress` to the task's end, or until a signal comes.
+  void run();
+
+  fd_group* group;
+  const Task& task;
+  const Compute& compute;
+  Learner& learner;
+  RunFolder& folder;
+  Reporter& reporter;
+  Summary& summary;
+
+ private:
+  void take_score(int64_t step, double seconds);
+  void report();
+  void validate_and_record();
+  void save();
+};
+
+}  // namespace fd::trainer

@@ -1,0 +1,42 @@
+// SIGTERM, SIGINT and SIGHUP as a request to stop at a step that all ranks agree on.
+#pragma once
+
+#include <flexdist/base.h>
+
+#include <cstdint>
+#include <optional>
+
+namespace fd::trainer {
+
+struct Stop {
+  int signal;
+  int rank;  // One that got it.
+};
+
+// The ranks confer about ten times a second. Each time they also agree on the step at which they
+// will do so next, so the steps between cost one comparison.
+class StopWatch {
+ public:
+  // Catches the signals for the rest of this process's life. A later Ctrl-C still ends it at once.
+  static void catch_signals();
+  // Whether this process has got one.
+  static bool was_signalled();
+
+  // For a run that has made `step` updates. Unless `enabled`, it never confers.
+  StopWatch(fd_group* group, int64_t step, bool enabled);
+
+  // Collective, after every step.
+  std::optional<Stop> after(int64_t step) { return step < next_ ? std::nullopt : confer(step); }
+
+ private:
+  std::optional<Stop> confer(int64_t step);
+
+  fd_group* group_;
+  int64_t next_;
+  int64_t gap_ = 1;
+  double time_;
+};
+
+const char* signal_name(int signal);
+
+}  // namespace fd::trainer
