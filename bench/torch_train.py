@@ -21,6 +21,7 @@ from dataclasses import dataclass
 import torch
 import torch.distributed as dist
 from torch import nn
+from torch.multiprocessing.spawn import spawn
 
 
 def fashion() -> list[nn.Module]:
@@ -104,7 +105,7 @@ def train(rank: int, args: argparse.Namespace, meeting: str) -> None:
     model: nn.Module = nn.Sequential(*preset.layers()).to(args.device)
     # oneDNN and tensor cores are at their best with channels last, and cuDNN's f32 kernels without.
     if args.device == "cpu" or args.tf32:
-        model = model.to(memory_format=torch.channels_last)
+        model = model.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
     if args.ranks > 1:
         os.environ.setdefault("GLOO_SOCKET_IFNAME", "lo")
         dist.init_process_group("gloo", f"file://{meeting}", rank=rank, world_size=args.ranks)
@@ -169,7 +170,7 @@ def main() -> None:
         train(0, args, "")
         return
     with tempfile.TemporaryDirectory() as folder:
-        torch.multiprocessing.spawn(train, (args, f"{folder}/meeting"), nprocs=args.ranks)
+        spawn(train, (args, f"{folder}/meeting"), nprocs=args.ranks)
 
 
 if __name__ == "__main__":

@@ -1,0 +1,218 @@
+"""Groups, and the three ways to make their calls."""
+
+import atexit
+import contextlib
+import functools
+import math
+import os
+import time
+from collections.abc import Callable, Mapping
+from types import TracebackType
+from typing import Protocol, TypeVar
+
+from flexdist import _native, _wire
+from flexdist._calls import Calls
+from flexdist._errors import Error, InvalidArgumentError, StateError
+from flexdist._interrupts import interruptibly
+from flexdist._native import Request
+from flexdist._wire import Call
+
+Result = TypeVar("Result")
+
+atexit.register(_native.keep_groups)
+
+
+class Store(Protocol):
+    """Keys and values that all members of a group can reach. Each key is set once."""
+
+    def set(self, key: str, value: bytes, /) -> None: ...
+
+    def get(self, key: str, timeout: float, /) -> bytes | None:
+        """The value, or None if it is unset after up to `timeout` seconds. 0 only looks."""
+
+
+class Starter(Calls[Request]):
+    """A group's calls in the form that returns a request at once: see `Group.start`."""
+
+    def __init__(self, native: _native.Group) -> None:
+        self._native = native
+
+    def _submit(self, call: Call) -> Request:
+        return self._native.post((call,))
+
+    def _refuse(self) -> None:
+        self._native.refuse()
+
+
+class Batch(Calls[None]):
+    """Records calls, and posts them together: see `Group.batch`."""
+
+    def __init__(self, native: _native.Group) -> None:
+        self._native = native
+        self._calls: list[Call] = []
+
+    def _submit(self, call: Call) -> None:
+        self._calls.append(call)
+
+    def _refuse(self) -> None:
+        self._native.refuse()
+
+    def post(
+        self, *, timeout: float | None = None, label: str | None = None, stream: int | None = None
+    ) -> Request:
+        """Posts the recorded calls in their order, and leaves the batch empty.
+
+        `timeout` replaces the group's, `label` shows in errors and traces, and `stream` is the
+        native stream whose work arrays on a GPU follow.
+        """
+        calls, self._calls = tuple(self._calls), []
+        return self._native.post(calls, timeout, label, stream)
+
+
+class Group(Calls[None]):
+    """Ranks that communicate. Its calls block, without holding the GIL.
+
+    With no arguments it is the launcher's world, or a world of one. Only its members create a
+    group, and they may be threads of one process. What is left out comes from the environment.
+
+    Args:
+        rank, size: This member's place. Give both or neither.
+        name: Shows in messages, and keeps apart groups that meet in one place.
+        rendezvous: "tcp://HOST:PORT", where rank 0 listens, or "file://PATH".
+        store: Where to meet, instead of `rendezvous`.
+        comm, compute, timeout: As FD_COMM, FD_COMPUTE and FD_TIMEOUT.
+        gpu: The index of this rank's GPU, instead of its local rank.
+        settings: Any others, such as {"FD_DETERMINISTIC": 1}.
+    """
+
+    def __init__(
+        self,
+        *,
+        rank: int | None = None,
+        size: int | None = None,
+        name: str | None = None,
+        rendezvous: str | None = None,
+        store: Store | None = None,
+        comm: str | None = None,
+        compute: str | None = None,
+        gpu: int | None = None,
+        timeout: float | None = None,
+        settings: Mapping[str, object] | None = None,
+    ) -> None:
+        if (rank is None) != (size is None):
+            raise InvalidArgumentError("give both the rank and the size, or neither")
+        if size is not None and size < 1:
+            raise InvalidArgumentError(f"the size is {size}, but must be at least 1")
+        if timeout is not None and not timeout > 0:
+            raise InvalidArgumentError(f"the timeout is {timeout} s, but must be positive")
+        if gpu is not None and gpu < 0:
+            raise InvalidArgumentError(f"the GPU's index is {gpu}, but must be 0 or more")
+        create = functools.partial(
+            _native.create_group,
+            *(rank or 0, size or 0, name, rendezvous, store, comm, compute),
+            -1 if gpu is None else gpu,
+            timeout or 0.0,
+            tuple(f"{key}={value}" for key, value in (settings or {}).items()),
+        )
+        # A store's own waits give way to signals, and it may belong to this thread.
+        asked = comm or os.environ.get("FD_COMM", "")
+        self._adopt(create() if store is not None else _call_for(asked, create))
+
+    def _adopt(self, native: _native.Group) -> None:
+        self._native = native
+        config = native.config()
+        self.rank, self.size, self.local_rank, self.local_size, self.host_count = config[:5]
+        self.comm, self.compute, self.timeout = config[5:]
+        self.start = Starter(native)
+        """The same calls, each of which returns a `Request` at once."""
+
+    def _submit(self, call: Call) -> None:
+        request = self._native.post((call,))
+        try:
+            request.wait()
+        except Error:
+            raise
+        except BaseException as error:
+            # The caller has no request to wait for, so the arrays must be let go of now.
+            self._abandon([request], f"a call was interrupted by {type(error).__name__}")
+            raise
+
+    def _refuse(self) -> None:
+        self._native.refuse()
+
+    def _abandon(self, requests: list[Request], reason: str) -> None:
+        for request in requests:
+            with contextlib.suppress(Error):
+                if not request.test():
+                    self.abort(reason)
+                    request.wait()
+
+    def batch(self) -> Batch:
+        """An empty batch. Its sends and receives can't block one another, on any backend."""
+        return Batch(self._native)
+
+    def split(self, color: int | None, key: int = 0) -> "Group | None":
+        """Collective. Ranks of one color form a group, ordered by `key` and then by their rank.
+
+        A color that is None or negative gives None.
+        """
+        self._submit((_wire.BARRIER,))  # The wait for late ranks, where it can be interrupted.
+        native = self._native.split(-1 if color is None else color, key)
+        if native is None:
+            return None
+        part = Group.__new__(Group)
+        part._adopt(native)
+        return part
+
+    def check(self) -> None:
+        """Raises the error that broke the group, if one has."""
+        self._native.check()
+
+    def abort(self, reason: str = "") -> None:
+        """Breaks the group on every rank. Any thread may call it."""
+        self._native.abort(reason)
+
+    def close(self, timeout: float | None = None) -> None:
+        """Finishes this rank's pending calls and leaves the group. It is not collective.
+
+        If a call is still pending after `timeout` seconds, or a wait for it was interrupted, the
+        group is aborted instead. Errors of pending calls are left to their requests.
+        """
+        try:
+            self.check()
+        except StateError:  # It is closed, or this is a child of fork.
+            return
+        except Error:
+            pass
+        deadline = time.monotonic() + (math.inf if timeout is None else timeout)
+        try:
+            for request in self._native.pending():
+                left = 0.0 if request._interrupted else max(deadline - time.monotonic(), 0.0)
+                with contextlib.suppress(Error):
+                    if not request.wait(left):
+                        break
+        finally:
+            self._abandon(self._native.pending(), "it was closed with calls pending")
+            _call_for(self.comm, self._native.free)
+
+    def __enter__(self) -> "Group":
+        return self
+
+    def __exit__(
+        self,
+        kind: type[BaseException] | None,
+        error: BaseException | None,
+        traceback: TracebackType | None,
+    ) -> None:
+        self.close(None if error is None else 0.0)
+
+    def __reduce__(self) -> str:
+        raise StateError("a group can't be copied or pickled; each member creates its own")
+
+    def __repr__(self) -> str:
+        return f"<flexdist.Group: rank {self.rank} of {self.size}, on {self.comm}>"
+
+
+def _call_for(comm: str, function: Callable[[], Result]) -> Result:
+    # An MPI that the program has initialised may serve its main thread alone.
+    return function() if "mpi" in comm.lower() else interruptibly(function)

@@ -1,0 +1,66 @@
+from typing import Literal, final
+
+from flexdist._group import Store
+from flexdist._wire import Call
+
+@final
+class Request:
+    """A call in flight. It goes on, and keeps its arrays, even if this is dropped."""
+
+    def wait(self, timeout: float | None = None) -> bool:
+        """Waits for the call, and raises its error if it failed.
+
+        Returns False if it has not ended after `timeout` seconds, which breaks nothing.
+        """
+
+    def test(self) -> bool:
+        """Whether the call has ended. Raises its error if it failed."""
+
+    def wait_stream(self, stream: int, /) -> None:
+        """Makes the later work of a native stream see the result."""
+
+    @property
+    def _interrupted(self) -> bool: ...
+
+@final
+class Group:
+    def post(
+        self,
+        calls: tuple[Call, ...],
+        timeout: float | None = None,
+        label: str | None = None,
+        stream: int | None = None,
+        /,
+    ) -> Request:
+        """Posts one call, or several as a batch."""
+
+    def refuse(self) -> None:
+        """Takes the turn of a collective that this rank can't make."""
+
+    def split(self, color: int, key: int, /) -> Group | None: ...
+    def config(self) -> tuple[int, int, int, int, int, str, str, float]: ...
+    def check(self) -> None: ...
+    def abort(self, reason: str, /) -> None: ...
+    def pending(self) -> list[Request]: ...
+    def free(self) -> None: ...
+
+def create_group(
+    rank: int,
+    size: int,
+    name: str | None,
+    rendezvous: str | None,
+    store: Store | None,
+    comm: str | None,
+    compute: str | None,
+    gpu: int,
+    timeout: float,
+    settings: tuple[str, ...],
+    /,
+) -> Group: ...
+def keep_groups() -> None:
+    """From now on a group that is dropped is not freed."""
+
+def version() -> str: ...
+def launch() -> tuple[str, int, int]: ...
+def plugins(ranks: int = ..., /) -> list[tuple[Literal["comm", "compute"], str, bool, str, str]]:
+    """All plugins, or the two that the settings choose for `ranks` ranks."""

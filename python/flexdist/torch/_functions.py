@@ -1,0 +1,52 @@
+"""The two functions of torch.distributed that never ask a process group written in Python.
+
+For any other group they do what they did.
+"""
+
+import functools
+from datetime import timedelta
+from typing import Any
+
+from torch import distributed as dist
+from torch.distributed import distributed_c10d
+
+from flexdist.torch._process_group import ProcessGroup
+
+_torch_batch = distributed_c10d.batch_isend_irecv
+_torch_barrier = distributed_c10d.monitored_barrier
+
+
+@functools.wraps(_torch_batch)
+def batch_isend_irecv(p2p_op_list: list[dist.P2POp]) -> list[dist.Work]:
+    first = p2p_op_list[0] if isinstance(p2p_op_list, list) and p2p_op_list else None
+    group = getattr(first, "group", None)
+    if first is None or not isinstance(group, ProcessGroup) or group._batch is not None:
+        return _torch_batch(p2p_op_list)
+    # Apart, each can be waited for alone, as with Gloo. Under NCCL's rules they would deadlock.
+    to_itself = any(getattr(op, "group_peer", None) == group.rank() for op in p2p_op_list)
+    if not (group.runs_calls_in_order or to_itself):
+        return _torch_batch(p2p_op_list)
+    group._start_coalescing(first.tensor.device)
+    try:
+        works = _torch_batch(p2p_op_list)
+    except BaseException:
+        group._cancel_coalescing()
+        raise
+    group._end_coalescing(first.tensor.device)
+    return works
+
+
+@functools.wraps(_torch_barrier)
+def monitored_barrier(group: Any = None, timeout: Any = None, wait_all_ranks: bool = False) -> None:
+    chosen = dist.group.WORLD if group is None else group
+    if not isinstance(chosen, ProcessGroup):
+        return _torch_barrier(group, timeout, wait_all_ranks)
+    if isinstance(timeout, float):
+        timeout = timedelta(seconds=timeout)
+    return chosen.monitored_barrier(timeout, wait_all_ranks)
+
+
+def extend_functions() -> None:
+    for module in (dist, distributed_c10d):
+        for function in (batch_isend_irecv, monitored_barrier):
+            setattr(module, function.__name__, function)

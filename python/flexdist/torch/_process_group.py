@@ -1,0 +1,209 @@
+"""The process group that torch.distributed calls."""
+
+import itertools
+from collections.abc import Callable
+from datetime import timedelta
+from typing import Any
+
+import torch
+from torch import distributed as dist
+from torch._C import _distributed_c10d as c10d
+
+import flexdist
+from flexdist import _wire
+from flexdist.torch import _plans
+from flexdist.torch._arguments import Signature
+from flexdist.torch._plans import Plan, Tensors
+from flexdist.torch._work import Backlog, Work
+
+NAME = "flexdist"
+
+# How long destroy_process_group waits for calls that nobody has waited for.
+_SHUTDOWN_SECONDS = 10.0
+
+
+def _collective(
+    plan_of: Callable[..., Plan], options: type, depths: tuple[int, ...], *fields: str
+) -> Any:
+    signature = Signature(options, depths, fields)
+
+    def method(self: "ProcessGroup", *args: Any, **kwargs: Any) -> Work:
+        try:
+            if kwargs or not args or type(args[-1]) is not options:
+                args = signature.long_form(args, kwargs)
+            plan = plan_of(self.group, *args)
+        except Exception:
+            self._native.refuse()
+            raise
+        timeout = args[-1].timeout.total_seconds()  # Negative if it is unset.
+        return self._post(plan, True, timeout if timeout > 0 else self._timeout)
+
+    method.__name__ = plan_of.__name__
+    return method
+
+
+class ProcessGroup(dist.ProcessGroup):
+    """What init_process_group and new_group return. `group` is the `flexdist.Group` behind it.
+
+    C++ finds these methods by their names, some of which have changed; the old ones remain.
+    """
+
+    def __init__(self, group: flexdist.Group, store: c10d.Store, in_order: bool) -> None:
+        super().__init__(group.rank, group.size)  # type: ignore[call-arg]
+        self.group = group
+        self.runs_calls_in_order = in_order  # As NCCL does, outside a batch.
+        self._native = group._native
+        self._store = store
+        self._backlog = Backlog(group)
+        self._turns = itertools.count(1)
+        self._has_gpu = group.compute == "cuda"
+        self._timeout: float | None = None
+        self._batch: tuple[Work, list[Plan]] | None = None
+        self._name = self._description = ""
+
+    def _post(
+        self, plan: Plan, collective: bool, timeout: float | None, label: str | None = None
+    ) -> Work:
+        if self._batch is not None:
+            self._batch[1].append(plan)
+            return self._batch[0]
+        return self._start(Work(self._backlog), plan, collective, timeout, label)
+
+    def _start(
+        self, work: Work, plan: Plan, collective: bool, timeout: float | None, label: str | None
+    ) -> Work:
+        calls, work.tensors, last_step = plan
+        stream = None
+        if self._has_gpu:
+            tensors = (tensor for call in calls for tensor in call[1:3] if tensor is not None)
+            work.gpu = next((tensor.device for tensor in tensors if tensor.is_cuda), None)
+            stream = work.gpu and torch.cuda.current_stream(work.gpu).cuda_stream
+        work.request = self._native.post(calls, timeout, label, stream)
+        if collective:
+            work.turn = next(self._turns)
+        if last_step is not None:
+            work.last_step = last_step
+            if collective:
+                self._backlog.unfinished.append(work)
+        return work
+
+    allreduce = _collective(_plans.allreduce, c10d.AllreduceOptions, (1,), "op")
+    allreduce_coalesced = _collective(
+        _plans.allreduce_coalesced, c10d.AllreduceCoalescedOptions, (1,), "op"
+    )
+    broadcast = _collective(_plans.broadcast, c10d.BroadcastOptions, (1,), "root")
+    reduce = _collective(_plans.reduce, c10d.ReduceOptions, (1,), "root", "op")
+    allgather = _collective(_plans.allgather, c10d.AllgatherOptions, (2, 1))
+    allgather_coalesced = _collective(_plans.allgather_coalesced, c10d.AllgatherOptions, (2, 1))
+    all_gather_single = _allgather_base = _collective(
+        _plans.all_gather_single, c10d.AllgatherOptions, (0, 0)
+    )
+    all_gather_single_coalesced = allgather_into_tensor_coalesced = _collective(
+        _plans.all_gather_single_coalesced, c10d.AllgatherOptions, (1, 1)
+    )
+    reduce_scatter = _collective(_plans.reduce_scatter, c10d.ReduceScatterOptions, (1, 2), "op")
+    reduce_scatter_single = _reduce_scatter_base = _collective(
+        _plans.reduce_scatter_single, c10d.ReduceScatterOptions, (0, 0), "op"
+    )
+    reduce_scatter_single_coalesced = reduce_scatter_tensor_coalesced = _collective(
+        _plans.reduce_scatter_single_coalesced, c10d.ReduceScatterOptions, (1, 1), "op"
+    )
+    gather = _collective(_plans.gather, c10d.GatherOptions, (2, 1), "root")
+    scatter = _collective(_plans.scatter, c10d.ScatterOptions, (1, 2), "root")
+    alltoall = _collective(_plans.alltoall, c10d.AllToAllOptions, (1, 1))
+    all_to_all_single = alltoall_base = _collective(
+        _plans.all_to_all_single, c10d.AllToAllOptions, (0, 0, 0, 0)
+    )
+    barrier = _collective(_plans.barrier, c10d.BarrierOptions, ())
+
+    def monitored_barrier(
+        self, timeout: timedelta | None = None, wait_all_ranks: bool = False
+    ) -> None:
+        """Every barrier that times out names the ranks that are missing."""
+        self.barrier(timeout=timeout).wait()
+
+    def send(self, tensors: Tensors, dstRank: int, tag: int) -> Work:
+        plan = _plans.send(self.group, tensors, dstRank, tag)
+        return self._post(plan, False, self._timeout, f"tag {tag}" if tag else None)
+
+    def recv(self, tensors: Tensors, srcRank: int, tag: int) -> Work:
+        plan = _plans.recv(self.group, tensors, srcRank, tag)
+        work = self._post(plan, False, self._timeout, f"tag {tag}" if tag else None)
+        work.source = srcRank
+        return work
+
+    def recv_anysource(self, tensors: Tensors, tag: int) -> Work:
+        if self.group.size != 2:
+            raise flexdist.UnsupportedError(
+                "flexdist, like NCCL, can't receive from any source; give `src`"
+            )
+        return self.recv(tensors, 1 - self.group.rank, tag)
+
+    def _start_coalescing(self, device: torch.device) -> None:
+        if self._batch is not None:
+            raise flexdist.StateError("the group is recording a batch already")
+        self._batch = Work(self._backlog), []
+
+    def _cancel_coalescing(self) -> None:
+        self._batch = None
+
+    def _end_coalescing(self, device: torch.device) -> Work:
+        if self._batch is None:
+            raise flexdist.StateError("the group is not recording a batch")
+        (work, plans), self._batch = self._batch, None
+        plan = _plans.merged(plans)
+        collective = any(call[0] not in (_wire.SEND, _wire.RECV) for call in plan[0])
+        return self._start(work, plan, collective, self._timeout, None)
+
+    def set_timeout(self, timeout: timedelta) -> None:
+        if timeout <= timedelta(0):
+            raise flexdist.InvalidArgumentError(f"the timeout is {timeout}, but must be positive")
+        self._timeout = timeout.total_seconds()
+
+    def shutdown(self) -> None:
+        try:
+            self.group.close(_SHUTDOWN_SECONDS)
+        finally:
+            self._backlog.close()
+
+    def abort(self) -> None:
+        self.group.abort()
+        self.shutdown()
+
+    def split_group(self, *args: Any, **kwargs: Any) -> Any:
+        raise flexdist.UnsupportedError("flexdist has no split_group; use new_group")
+
+    def merge_remote_group(self, *args: Any, **kwargs: Any) -> Any:
+        raise flexdist.UnsupportedError("flexdist can't merge groups; create a new one")
+
+    # PyTorch keeps what follows in a C++ backend for each device. Here the group is its own.
+
+    supports_coalescing = True
+    supports_splitting = supports_shrinking = supports_time_estimate = False
+
+    def _get_backend(self, device: torch.device) -> Any:
+        return self
+
+    @property
+    def _device_types(self) -> list[torch.device]:
+        return [torch.device(kind) for kind in (("cpu", "cuda") if self._has_gpu else ("cpu",))]
+
+    def get_group_store(self) -> c10d.Store:
+        return self._store
+
+    def getBackendName(self) -> str:
+        return NAME
+
+    _get_backend_name = getBackendName
+
+    def getGroupName(self) -> str:
+        return self._name
+
+    def setGroupName(self, name: str) -> None:
+        self._name = name
+
+    def getGroupDesc(self) -> str:
+        return self._description
+
+    def setGroupDesc(self, description: str) -> None:
+        self._description = description

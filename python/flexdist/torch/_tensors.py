@@ -1,0 +1,134 @@
+"""PyTorch's tensors and reductions, in the forms that the library takes."""
+
+import contextlib
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.distributed import ReduceOp
+
+from flexdist import InvalidArgumentError, UnsupportedError
+from flexdist._wire import REDUCTIONS
+
+_NATIVE_TYPES = frozenset(
+    {
+        *(torch.float32, torch.float64, torch.float16, torch.bfloat16, torch.bool),
+        *(torch.int8, torch.int16, torch.int32, torch.int64),
+        *(torch.uint8, torch.uint16, torch.uint32, torch.uint64),
+    }
+)
+
+_REDUCTIONS: dict[object, int] = {
+    ReduceOp.SUM: REDUCTIONS["sum"],
+    ReduceOp.AVG: REDUCTIONS["avg"],
+    ReduceOp.PRODUCT: REDUCTIONS["prod"],
+    ReduceOp.MIN: REDUCTIONS["min"],
+    ReduceOp.MAX: REDUCTIONS["max"],
+    ReduceOp.BAND: REDUCTIONS["and"],
+    ReduceOp.BOR: REDUCTIONS["or"],
+    ReduceOp.BXOR: REDUCTIONS["xor"],
+}
+
+# Without it tensors go through __dlpack__, which refuses those that require a gradient.
+_EXPORTS_IN_C = hasattr(Tensor, "__dlpack_c_exchange_api__")
+
+
+def only(tensors: Sequence[Any]) -> Any:
+    """The element of a list that once had one for each of a process's GPUs."""
+    if len(tensors) != 1:
+        raise UnsupportedError(f"flexdist takes one tensor a rank, and not {len(tensors)}")
+    return tensors[0]
+
+
+def plain(tensor: Tensor) -> Tensor:
+    """A view of the tensor's memory that has one of the library's types."""
+    if type(tensor) is not Tensor:
+        tensor = _unwrapped(tensor)
+    if tensor.layout is not torch.strided:
+        raise UnsupportedError(
+            f"flexdist can't take a {tensor.layout} tensor here; only all_reduce takes sparse "
+            "ones, in the COO layout"
+        )
+    if tensor.is_neg():
+        raise UnsupportedError("flexdist can't take a negated view; call resolve_neg() on it")
+    if tensor.dtype in _NATIVE_TYPES:
+        return tensor if _EXPORTS_IN_C else tensor.detach()
+    if tensor.is_quantized:
+        raise UnsupportedError("flexdist can't take a quantized tensor; pass its int_repr()")
+    tensor = tensor.detach()
+    return torch.view_as_real(tensor) if tensor.is_complex() else tensor.view(torch.uint8)
+
+
+def _unwrapped(tensor: Any) -> Tensor:
+    if hasattr(tensor, "trigger_wait"):  # The result of a functional collective.
+        tensor = tensor.trigger_wait()
+    if hasattr(tensor, "__tensor_flatten__"):
+        raise UnsupportedError(
+            f"flexdist can't take a {type(tensor).__name__}, which has no memory of its own; "
+            "pass the tensor inside, as from to_local()"
+        )
+    return tensor
+
+
+def reduction(reduce_op: Any, tensor: Tensor) -> tuple[int, Any]:
+    """The library's code for a reduction of `tensor`, and PREMUL_SUM's factor or None."""
+    code, factor = _REDUCTIONS.get(reduce_op.op), None
+    if code is None:
+        if reduce_op.op != ReduceOp.PREMUL_SUM:
+            raise UnsupportedError(f"flexdist has no reduction {reduce_op.op}")
+        if not (tensor.is_floating_point() or tensor.is_complex()):
+            raise InvalidArgumentError(f"PREMUL_SUM takes floating point, and not {tensor.dtype}")
+        code, factor = REDUCTIONS["sum"], reduce_op.__getstate__()[1]
+    if tensor.dtype not in _NATIVE_TYPES:
+        linear = code in (REDUCTIONS["sum"], REDUCTIONS["avg"])
+        if not (tensor.is_complex() and linear):
+            raise UnsupportedError(f"flexdist can't reduce {tensor.dtype} with {reduce_op.op}")
+    return code, factor
+
+
+def premultiplied(tensor: Tensor, factor: Any) -> Tensor:
+    """Each rank may have a factor of its own, so it can't be the library's scale."""
+    if factor is None:
+        return tensor
+    if isinstance(factor, Tensor):
+        factor = factor.detach().reshape(())
+    return (tensor.detach() * factor).to(tensor.dtype)
+
+
+@contextlib.contextmanager
+def writing(tensor: Tensor) -> Iterator[None]:
+    """Lets any thread write to the tensor, whatever its autograd mode."""
+    with torch.inference_mode(tensor.is_inference()), torch.no_grad():
+        yield
+
+
+def counts_of(parts: Sequence[Tensor], size: int) -> list[int]:
+    if len(parts) != size:
+        raise InvalidArgumentError(
+            f"the list has {len(parts)} tensors, but the group has {size} ranks"
+        )
+    return [part.numel() for part in parts]
+
+
+def packed(tensors: Sequence[Tensor], size: int) -> tuple[Tensor, list[int]]:
+    """One tensor of parts for a list with a tensor for each rank, and the parts' counts."""
+    parts = [plain(tensor).detach() for tensor in tensors]
+    counts = counts_of(parts, size)
+    return torch.cat([part.reshape(-1) for part in parts]), counts
+
+
+def landing(tensors: Sequence[Tensor], size: int) -> tuple[Tensor, list[int], Callable[[], None]]:
+    """The same for a list that is to be filled, and the function that then fills it."""
+    parts = [plain(tensor) for tensor in tensors]
+    counts = counts_of(parts, size)
+    whole = parts[0].new_empty(sum(counts))
+
+    def unpack() -> None:
+        if whole.is_cuda:
+            whole.record_stream(torch.cuda.current_stream(whole.device))
+        with writing(parts[0]):
+            for part, piece in zip(parts, whole.split(counts), strict=True):
+                part.copy_(piece.view(part.shape))
+
+    return whole, counts, unpack

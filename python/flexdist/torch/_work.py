@@ -1,0 +1,218 @@
+"""PyTorch's handles for calls in flight, and their futures."""
+
+import atexit
+import collections
+import contextlib
+import functools
+import queue
+import threading
+from collections.abc import Callable
+from datetime import timedelta
+
+import torch
+from torch import Tensor
+from torch import distributed as dist
+from torch.futures import Future
+
+import flexdist
+from flexdist.torch._plans import Finish, Tensors
+
+# Handing a future to another thread takes longer than a small collective, so the caller gives one
+# a moment to end.
+_SMALL_BYTES = 256 << 10
+_MOMENT_SECONDS = 2e-3
+
+_EXIT_SECONDS = 2.0
+
+
+class Completer(threading.Thread):
+    """Completes futures in order. Their callbacks may wait, so it is no thread of the library."""
+
+    def __init__(self, group: flexdist.Group) -> None:
+        super().__init__(name="flexdist-futures", daemon=True)
+        self.group = group
+        self.jobs: queue.SimpleQueue[Callable[[], None] | None] = queue.SimpleQueue()
+        self.start()
+
+    def run(self) -> None:
+        while job := self.jobs.get():
+            job()
+            del job
+
+
+@atexit.register
+def _end_completers() -> None:
+    """A thread that is inside PyTorch when the interpreter goes would abort the process."""
+    for thread in threading.enumerate():
+        if isinstance(thread, Completer):
+            thread.jobs.put(None)
+            thread.join(_EXIT_SECONDS)
+            if thread.is_alive():
+                thread.group.abort("it exited with calls pending")
+                thread.join(_EXIT_SECONDS)
+
+
+class Backlog:
+    """What the calls of one group have left to do in Python."""
+
+    def __init__(self, group: flexdist.Group) -> None:
+        self.group = group
+        self.in_stream_order = "nccl" in group.comm
+        self.lock = threading.RLock()
+        # Collectives whose results are still to be copied to the caller's tensors, oldest first.
+        self.unfinished: collections.deque[Work] = collections.deque()
+        self._completer: Completer | None = None
+
+    def finish_up_to(self, turn: int) -> None:
+        """Collectives end in order, so a script may wait for its last one alone."""
+        with self.lock:
+            while self.unfinished and self.unfinished[0].turn <= turn:
+                self.unfinished[0].finish()
+                self.unfinished.popleft()
+
+    def complete_later(self, job: Callable[[], None], in_order: bool) -> None:
+        if not in_order:  # A message may take for ever, and must hold up nothing else.
+            completer = Completer(self.group)
+            completer.jobs.put(job)
+            completer.jobs.put(None)
+            return
+        with self.lock:
+            self._completer = self._completer or Completer(self.group)
+            self._completer.jobs.put(job)
+
+    def close(self) -> None:
+        """Follows the end of all of the group's calls."""
+        while self.unfinished:
+            with contextlib.suppress(flexdist.Error):
+                self.unfinished.popleft().finish()
+        if self._completer is not None:
+            self._completer.jobs.put(None)
+            self._completer = None
+
+
+@functools.cache
+def _side_stream(device: torch.device) -> torch.cuda.Stream:
+    return torch.cuda.Stream(device)
+
+
+class Work(dist.Work):
+    """A call in flight."""
+
+    request: flexdist.Request | None = None  # None while its batch is being recorded.
+    tensors: Tensors = ()
+    turn = 0  # Its number among the group's collectives; 0 for messages.
+    last_step: Finish = None
+    gpu: torch.device | None = None
+    source = -1
+    _finished_on_gpu: torch.cuda.Event | None = None
+    _future: "Future[list[Tensor]] | None" = None
+
+    def __init__(self, backlog: Backlog) -> None:
+        super().__init__()
+        self._backlog = backlog
+
+    def _posted(self) -> flexdist.Request:
+        if self.request is None:
+            raise flexdist.StateError("the call is part of a batch that has not been posted")
+        return self.request
+
+    def _wait_for_request(self) -> None:
+        if self.gpu is not None and self._backlog.in_stream_order:
+            self._posted().wait_stream(torch.cuda.current_stream(self.gpu).cuda_stream)
+        else:
+            (self.request or self._posted()).wait()
+
+    def finish(self) -> None:
+        """Takes the last step once. If it fails, it fails for every waiter."""
+        with self._backlog.lock:
+            if self.last_step is None:
+                return
+            self._wait_for_request()
+            if not self.turn:
+                self._posted().wait()  # The host reads a message's tag.
+            self.last_step()
+            self.last_step = None
+            if self.gpu is not None:
+                self._finished_on_gpu = torch.cuda.current_stream(self.gpu).record_event()
+
+    def wait(self, timeout: timedelta | None = None) -> bool:
+        """With NCCL the current stream waits, and the host only if there is a timeout."""
+        if timeout and not self._posted().wait(max(timeout.total_seconds(), 0.0)):
+            raise flexdist.TimeoutError(
+                f"the call has not ended after {timeout.total_seconds():g} s, and goes on"
+            )
+        self._wait_for_request()
+        if self._backlog.unfinished:
+            self._backlog.finish_up_to(self.turn)
+        if self.last_step is not None:
+            self.finish()
+        if self._finished_on_gpu is not None:
+            torch.cuda.current_stream(self.gpu).wait_event(self._finished_on_gpu)
+        return True
+
+    def synchronize(self) -> None:
+        self.wait()
+
+    def block_current_stream(self) -> None:
+        self.wait()
+
+    def _outcome(self) -> bool | flexdist.Error:
+        try:
+            return self._posted().test() and self.wait()
+        except flexdist.Error as error:
+            return error
+
+    def is_completed(self) -> bool:
+        return self._outcome() is not False
+
+    def is_success(self) -> bool:
+        return self.exception() is None
+
+    def exception(self) -> flexdist.Error | None:
+        outcome = self._outcome()
+        return outcome if isinstance(outcome, flexdist.Error) else None
+
+    def result(self) -> list[Tensor]:
+        self.wait()
+        return list(self.tensors)
+
+    def _source_rank(self) -> int:
+        if self.source < 0:
+            raise flexdist.StateError("only a receive has a source")
+        return self.source
+
+    source_rank = _source_rank
+
+    def get_future(self) -> "Future[list[Tensor]]":
+        if self._future is None:
+            self._future = self._new_future()
+        return self._future
+
+    def _new_future(self) -> "Future[list[Tensor]]":
+        future: Future[list[Tensor]] = Future(devices=[self.gpu] if self.gpu else None)
+        if self.gpu is not None and self._backlog.in_stream_order:
+            # The future records the stream that has waited, and the caller's stream runs on.
+            with torch.cuda.stream(_side_stream(self.gpu)):
+                future.set_result(self.result())
+            return future
+        if self._posted().wait(self._patience()):
+            future.set_result(self.result())
+            return future
+        # C++ sees the error of a callback, but would take that of set_exception for a value.
+        outcome = future.then(lambda _: self.result())
+
+        def complete() -> None:
+            with contextlib.suppress(flexdist.Error):
+                self._posted().wait()
+            future.set_result([])
+
+        self._backlog.complete_later(complete, in_order=self.turn > 0)
+        return outcome
+
+    def _patience(self) -> float | None:
+        if not self.turn:
+            return 0.0
+        if isinstance(threading.current_thread(), Completer):
+            return None  # A callback may wait for this future, which its own thread must complete.
+        size = sum(tensor.numel() * tensor.element_size() for tensor in self.tensors)
+        return _MOMENT_SECONDS if size <= _SMALL_BYTES else 0.0

@@ -1,0 +1,97 @@
+/* What the parts of flexdist._native share. It uses only CPython's stable ABI, so one build serves
+ * every version from 3.10 on, and links no framework. The GIL guards all of its state.
+ *
+ * Functions that return an int give 0, or -1 with an exception set. */
+#ifndef FLEXDIST_PYTHON_NATIVE_H
+#define FLEXDIST_PYTHON_NATIVE_H
+
+#define PY_SSIZE_T_CLEAN
+#include <Python.h>
+#include <flexdist/fd.h>
+#include <stdbool.h>
+
+/* module.c */
+
+extern PyTypeObject* group_type;
+extern PyTypeObject* request_type;
+
+/* Sets the exception that stands for `status`, and returns NULL. */
+PyObject* raise_error(fd_status status, PyObject* message);
+PyObject* raise_text(fd_status status, const char* text);
+int check_status(fd_status status);
+PyObject* last_error(void);
+
+/* Frees an instance of one of the module's types. */
+void free_instance(PyObject* self);
+
+/* Lets other threads run for a moment. */
+void nap(void);
+
+/* array.c */
+
+/* An array's memory, which stays valid until `release` is called with `owner`. */
+typedef struct Loan {
+  void* owner;
+  void (*release)(void* owner);
+} Loan;
+
+int prepare_arrays(void);
+
+/* Describes `array`, and writes a loan even if it then fails. If the array is on a GPU and `stream`
+ * is not NULL, that gets the stream whose work it must follow. */
+int borrow_array(PyObject* array, bool written, fd_tensor* tensor, Loan* loan, void** stream);
+
+/* group.c */
+
+typedef struct Request Request;
+
+typedef struct Group {
+  PyObject ob_base;
+  fd_group* handle; /* NULL once it is freed. */
+  int rank;
+  int size;
+  int users;        /* Threads that use the handle without the GIL. */
+  Request* pending; /* A ring that owns the requests which are not known to have ended. */
+} Group;
+
+extern PyType_Spec group_spec;
+PyObject* create_group(PyObject* module, PyObject* args);
+PyObject* keep_groups(PyObject* module, PyObject* unused);
+int check_open(const Group* group);
+
+/* Wraps a native stream of the group's device. */
+fd_status wrap_stream(fd_group* group, void* native, fd_stream** stream);
+
+/* post.c */
+
+PyObject* group_post(PyObject* self, PyObject* const* args, Py_ssize_t count);
+PyObject* group_refuse(PyObject* self, PyObject* unused);
+
+/* request.c */
+
+struct Request {
+  PyObject ob_base;
+  fd_request* handle; /* With `group`, NULL once it has ended. */
+  Group* group;
+  Request* next;
+  Request* previous;
+  Loan* loans;
+  Py_ssize_t loan_count;
+  fd_status status;
+  PyObject* message;
+  bool busy;        /* A thread uses the handle. */
+  bool interrupted; /* A signal's handler ended a wait for it. */
+};
+
+extern PyType_Spec request_spec;
+
+/* A request with room for `loans` loans, which is not yet in flight. */
+Request* new_request(Py_ssize_t loans);
+
+/* Makes the group keep the request, and so its arrays, until it is seen to have ended. */
+void adopt_request(Group* group, Request* request);
+
+/* Looks at a few requests that only the group still holds, and lets go of those that have ended. */
+void sweep_requests(Group* group);
+
+#endif

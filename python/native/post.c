@@ -1,0 +1,271 @@
+/* Turns tuples that describe calls into one request. flexdist/_native.pyi has their form. */
+#include "native.h"
+
+/* As in flexdist/_wire.py. */
+typedef enum Kind {
+  kAllReduce,
+  kBroadcast,
+  kReduce,
+  kAllGather,
+  kReduceScatter,
+  kGather,
+  kScatter,
+  kAllToAll,
+  kBarrier,
+  kSend,
+  kRecv
+} Kind;
+
+enum { kKind, kIn, kOut, kPeer, kOp, kScale, kInCounts, kOutCounts };
+
+typedef struct Call {
+  Kind kind;
+  int peer;
+  fd_op op;
+  double scale;
+  const fd_tensor* in; /* NULL, or one of `tensors`. */
+  const fd_tensor* out;
+  int64_t* in_counts; /* Owned. */
+  int64_t* out_counts;
+  fd_tensor tensors[2];
+} Call;
+
+/* What is read from the arguments of a post. */
+typedef struct Post {
+  Group* group;
+  Call* calls;
+  Py_ssize_t count;
+  fd_call options;
+  bool on_device;
+  bool stream_given;
+  void* stream;
+} Post;
+
+/* A tuple may end early; what is missing is None. */
+static PyObject* field(PyObject* tuple, Py_ssize_t index) {
+  return index < PyTuple_Size(tuple) ? PyTuple_GetItem(tuple, index) : Py_None;
+}
+
+static int read_int(PyObject* value, int* result) {
+  if (value == Py_None) return 0;
+  const long wide = PyLong_AsLong(value);
+  if (wide == -1 && PyErr_Occurred()) return -1;
+  *result = (int)wide;
+  if (*result == wide) return 0;
+  PyErr_Format(PyExc_OverflowError, "%ld is too large for a rank", wide);
+  return -1;
+}
+
+static int read_double(PyObject* value, double* result) {
+  if (value == Py_None) return 0;
+  *result = PyFloat_AsDouble(value);
+  return *result == -1 && PyErr_Occurred() ? -1 : 0;
+}
+
+static int read_counts(PyObject* value, int size, int64_t** counts) {
+  if (value == Py_None) return 0;
+  const Py_ssize_t length = PySequence_Size(value);
+  if (length < 0) return -1;
+  if (length != size) {
+    char text[96];
+    snprintf(text, sizeof text, "there are %zd counts, but the group has %d ranks", length, size);
+    raise_text(FD_ERR_INVALID_ARGUMENT, text);
+    return -1;
+  }
+  if ((*counts = PyMem_Calloc(size, sizeof(int64_t))) == NULL) {
+    PyErr_NoMemory();
+    return -1;
+  }
+  for (int r = 0; r < size; ++r) {
+    PyObject* item = PySequence_GetItem(value, r);
+    if (item == NULL) return -1;
+    (*counts)[r] = PyLong_AsLongLong(item);
+    Py_DECREF(item);
+    if (PyErr_Occurred()) return -1;
+  }
+  return 0;
+}
+
+static bool writes_out(const Call* call, int rank) {
+  if (call->kind == kBroadcast) return call->peer != rank;
+  return call->peer == rank || (call->kind != kReduce && call->kind != kGather);
+}
+
+static int read_array(Post* post, PyObject* array, bool written, fd_tensor* tensor, Loan* loan) {
+  void** stream = post->on_device || post->stream_given ? NULL : &post->stream;
+  if (borrow_array(array, written, tensor, loan, stream) != 0) return -1;
+  post->on_device |= tensor->device_kind != FD_DEVICE_HOST;
+  return 0;
+}
+
+static int read_call(Post* post, PyObject* tuple, Call* call, Loan loans[2]) {
+  int kind = -1;
+  if (PyTuple_Size(tuple) < 0 || read_int(field(tuple, kKind), &kind) != 0 ||
+      read_int(field(tuple, kPeer), &call->peer) != 0 ||
+      read_int(field(tuple, kOp), &call->op) != 0 ||
+      read_double(field(tuple, kScale), &call->scale) != 0 ||
+      read_counts(field(tuple, kInCounts), post->group->size, &call->in_counts) != 0 ||
+      read_counts(field(tuple, kOutCounts), post->group->size, &call->out_counts) != 0) {
+    return -1;
+  }
+  call->kind = (Kind)kind;
+  PyObject* in = field(tuple, kIn);
+  PyObject* out = field(tuple, kOut);
+  if (out != Py_None) {
+    const bool written = writes_out(call, post->group->rank);
+    if (read_array(post, out, written, &call->tensors[0], &loans[0]) != 0) return -1;
+    call->out = &call->tensors[0];
+  }
+  if (in == out) {
+    call->in = call->out;
+  } else if (in != Py_None) {
+    if (read_array(post, in, false, &call->tensors[1], &loans[1]) != 0) return -1;
+    call->in = &call->tensors[1];
+  }
+  return 0;
+}
+
+static int read_options(Post* post, PyObject* const* args, Py_ssize_t count) {
+  if (count > 0 && read_double(args[0], &post->options.timeout_s) != 0) return -1;
+  if (count > 1 && args[1] != Py_None) {
+    if ((post->options.label = PyUnicode_AsUTF8AndSize(args[1], NULL)) == NULL) return -1;
+  }
+  if (count > 2 && args[2] != Py_None) {
+    post->stream_given = true;
+    post->stream = PyLong_AsVoidPtr(args[2]);
+    if (PyErr_Occurred()) return -1;
+  }
+  return 0;
+}
+
+static fd_status make_call(fd_group* group, const Call* c, fd_call options) {
+  const fd_call* call = &options;
+  options.scale = c->scale;
+  switch (c->kind) {
+    case kAllReduce:
+      return c->in == c->out ? fd_all_reduce(group, c->out, c->op, call)
+                             : fd_all_reduce_into(group, c->in, c->out, c->op, call);
+    case kBroadcast:
+      return fd_broadcast(group, c->out, c->peer, call);
+    case kReduce:
+      return fd_reduce(group, c->out, c->op, c->peer, call);
+    case kAllGather:
+      return c->out_counts == NULL ? fd_all_gather(group, c->in, c->out, call)
+                                   : fd_all_gather_v(group, c->in, c->out, c->out_counts, call);
+    case kReduceScatter:
+      return c->in_counts == NULL
+                 ? fd_reduce_scatter(group, c->in, c->out, c->op, call)
+                 : fd_reduce_scatter_v(group, c->in, c->out, c->in_counts, c->op, call);
+    case kGather:
+      return c->out_counts == NULL
+                 ? fd_gather(group, c->in, c->out, c->peer, call)
+                 : fd_gather_v(group, c->in, c->out, c->out_counts, c->peer, call);
+    case kScatter:
+      return c->in_counts == NULL ? fd_scatter(group, c->in, c->out, c->peer, call)
+                                  : fd_scatter_v(group, c->in, c->out, c->in_counts, c->peer, call);
+    case kAllToAll:
+      return c->in_counts == NULL && c->out_counts == NULL
+                 ? fd_all_to_all(group, c->in, c->out, call)
+                 : fd_all_to_all_v(group, c->in, c->out, c->in_counts, c->out_counts, call);
+    case kBarrier:
+      return fd_barrier(group, call);
+    case kSend:
+      return fd_send(group, c->in, c->peer, call);
+    case kRecv:
+      return fd_recv(group, c->out, c->peer, call);
+  }
+  return fd_set_last_error(FD_ERR_INVALID_ARGUMENT, "the kind of call is unknown");
+}
+
+static fd_status make_batch(fd_group* group, const Post* post) {
+  fd_call recording = {.struct_size = sizeof recording};
+  fd_status status = fd_batch_new(group, &recording.batch);
+  if (status != FD_OK) return status;
+  /* The batch remembers a refusal, and reports it when it is posted. */
+  for (Py_ssize_t i = 0; i < post->count; ++i) make_call(group, &post->calls[i], recording);
+  status = fd_batch_post(recording.batch, &post->options);
+  fd_batch_free(recording.batch);
+  return status;
+}
+
+static int submit(Post* post) {
+  if (check_open(post->group) != 0) return -1;
+  fd_group* group = post->group->handle;
+  ++post->group->users;
+  PyThreadState* thread = PyEval_SaveThread();
+  fd_status status = FD_OK;
+  if (post->on_device) status = wrap_stream(group, post->stream, &post->options.stream);
+  if (status == FD_OK) {
+    status =
+        post->count == 1 ? make_call(group, post->calls, post->options) : make_batch(group, post);
+  }
+  if (post->on_device) fd_stream_free(post->options.stream);
+  PyEval_RestoreThread(thread);
+  --post->group->users;
+  return check_status(status);
+}
+
+/* A collective that never reached the library must still take its turn, or this rank's next one
+ * would be taken for it. The library does that for a call that it refuses itself. */
+static void take_turn(Group* group) {
+  fd_group* handle = group->handle;
+  if (handle == NULL) return;
+  ++group->users;
+  PyThreadState* thread = PyEval_SaveThread();
+  fd_all_reduce(handle, NULL, FD_SUM, NULL);
+  PyEval_RestoreThread(thread);
+  --group->users;
+}
+
+PyObject* group_refuse(PyObject* self, PyObject* Py_UNUSED(unused)) {
+  take_turn((Group*)self);
+  Py_RETURN_NONE;
+}
+
+static bool has_collective(PyObject* calls) {
+  PyObject *type, *value, *traceback;
+  PyErr_Fetch(&type, &value, &traceback);
+  bool found = false;
+  for (Py_ssize_t i = 0; i < PyTuple_Size(calls); ++i) {
+    found |= PyLong_AsLong(field(PyTuple_GetItem(calls, i), kKind)) < kSend;
+  }
+  PyErr_Restore(type, value, traceback);
+  return found;
+}
+
+PyObject* group_post(PyObject* self, PyObject* const* args, Py_ssize_t count) {
+  if (count < 1 || count > 4 || !PyTuple_Check(args[0])) {
+    return PyErr_Format(PyExc_TypeError, "post takes a tuple of calls, and up to 3 options");
+  }
+  Post post = {.group = (Group*)self, .count = PyTuple_Size(args[0])};
+  sweep_requests(post.group);
+  Request* request = new_request(2 * post.count);
+  if (request == NULL) return NULL;
+  if ((post.calls = PyMem_Calloc(post.count, sizeof(Call))) == NULL) {
+    Py_DECREF(request);
+    return PyErr_NoMemory();
+  }
+  post.options = (fd_call){.struct_size = sizeof(fd_call), .request = &request->handle};
+
+  int result = read_options(&post, args + 1, count - 1);
+  for (Py_ssize_t i = 0; result == 0 && i < post.count; ++i) {
+    result = read_call(&post, PyTuple_GetItem(args[0], i), &post.calls[i], &request->loans[2 * i]);
+  }
+  if (result == 0) {
+    result = submit(&post);
+  } else if (has_collective(args[0])) {
+    take_turn(post.group);
+  }
+
+  for (Py_ssize_t i = 0; i < post.count; ++i) {
+    PyMem_Free(post.calls[i].in_counts);
+    PyMem_Free(post.calls[i].out_counts);
+  }
+  PyMem_Free(post.calls);
+  if (result != 0) {
+    Py_DECREF(request);
+    return NULL;
+  }
+  adopt_request(post.group, request);
+  return (PyObject*)request;
+}

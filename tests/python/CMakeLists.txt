@@ -1,0 +1,19 @@
+# The tests import the package from site/ of the build tree. Each group is one process, because
+# importing PyTorch takes seconds.
+function(fd_add_python_test name)
+  if(NOT FD_TEST_PYTHON OR NOT FD_WITH_PYTHON)
+    fd_add_test(python.${name}
+      COMMAND sh -c "echo FD_TEST_PYTHON is not set, or FD_WITH_PYTHON is OFF && exit 77")
+  elseif(NOT TARGET flexdist_python)
+    fd_add_test(python.${name}
+      COMMAND sh -c "echo The package was not built: Python lacks its headers && exit 1")
+  else()
+    fd_add_test(python.${name} TIMEOUT 900
+      COMMAND ${FD_TEST_PYTHON} -m unittest --verbose ${ARGN}
+      ENV PYTHONPATH=${PROJECT_BINARY_DIR}/site:${CMAKE_CURRENT_SOURCE_DIR})
+  endif()
+endfunction()
+
+fd_add_python_test(package arrays_test processes_test)
+fd_add_python_test(torch torch_collectives_test torch_failures_test torch_training_test)
+fd_add_python_test(launchers torch_launchers_test)

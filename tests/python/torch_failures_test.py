@@ -1,0 +1,202 @@
+"""What goes wrong in a PyTorch script is an error that names the rank."""
+
+import os
+import signal
+import unittest
+from datetime import timedelta
+
+import torch
+from torch import distributed as dist
+from torch.nn.parallel import DistributedDataParallel
+
+import flexdist
+from flexdist.torch import Options
+from support import fork_ranks, interrupt_soon, wait_for_file
+from torch_support import on_ranks, world
+
+
+class Ranks(unittest.TestCase):
+    def die(self, *survivors):
+        for rank in survivors:
+            wait_for_file(self.folder / f"ready-{rank}")
+        os.kill(os.getpid(), signal.SIGKILL)
+
+    @on_ranks(2)
+    def test_a_mismatch_shows_both_calls(self, rank):
+        both = r"(?=.*rank 0 called all_reduce[^)]*4 f32)(?=.*rank 1 called all_reduce[^)]*6 f32)"
+        with self.assertRaisesRegex(flexdist.MismatchError, both):
+            dist.all_reduce(torch.ones(4 + 2 * rank))
+        self.assertRaises(flexdist.MismatchError, dist.barrier)
+
+    @on_ranks(3)
+    def test_a_subgroups_error_says_which_of_the_worlds_ranks_it_has(self, rank):
+        pair = dist.new_group([1, 2])
+        if rank > 0:
+            with self.assertRaisesRegex(flexdist.MismatchError, "world ranks 1, 2"):
+                dist.all_reduce(torch.ones(rank), group=pair)
+        dist.barrier()
+
+    @on_ranks(3, killed=[2])
+    def test_a_dead_rank_is_named(self, rank):
+        if rank == 2:
+            self.die(0, 1)
+        work = dist.all_reduce(torch.ones(1), async_op=True)
+        future = work.get_future()
+        (self.folder / f"ready-{rank}").touch()
+        with self.assertRaisesRegex(flexdist.PeerLostError, "rank 2 died"):
+            work.wait()
+        with self.assertRaisesRegex(RuntimeError, "PeerLostError: .*rank 2 died"):
+            future.wait()
+        self.assertEqual((work.is_completed(), work.is_success()), (True, False))
+
+    @on_ranks(2, killed=[1])
+    def test_a_rank_that_dies_while_ddp_waits_is_named(self, rank):
+        model = DistributedDataParallel(torch.nn.Linear(2, 2))
+        if rank == 1:
+            self.die(0)
+        x = torch.ones(2, requires_grad=True)
+        hidden = x * 2
+        x.register_hook(lambda _: (self.folder / "ready-0").touch())  # After DDP's all-reduce.
+        with self.assertRaisesRegex(RuntimeError, "PeerLostError: .*rank 1 died"):
+            model(hidden).sum().backward()
+
+    def expect_timeout(self, rank, call):
+        if rank == 1:
+            return wait_for_file(self.folder / "expired")
+        with self.assertRaisesRegex(flexdist.TimeoutError, "after 0.2 s.*rank 1"):
+            call()
+        (self.folder / "expired").touch()
+
+    @on_ranks(2)
+    def test_monitored_barrier_names_the_late_rank(self, rank):
+        self.expect_timeout(rank, lambda: dist.monitored_barrier(timeout=timedelta(seconds=0.2)))
+
+    @on_ranks(2)
+    def test_set_timeout(self, rank):
+        dist.group.WORLD.set_timeout(timedelta(seconds=0.2))
+        self.expect_timeout(rank, lambda: dist.recv(torch.ones(1), 1))
+
+    @on_ranks(1, FD_TIMEOUT="77")
+    def test_a_given_timeout_beats_fd_timeout_which_beats_pytorchs_default(self, rank):
+        given = dist.new_group(timeout=timedelta(seconds=5))
+        del os.environ["FD_TIMEOUT"]
+        groups = given, dist.group.WORLD, dist.new_group()
+        self.assertEqual([group.group.timeout for group in groups], [5, 77, 1800])
+
+    @on_ranks(2)
+    def test_ctrl_c_ends_a_wait_and_destroy_then_returns(self, rank):
+        if rank == 0:
+            interrupt_soon()
+            return self.assertRaises(KeyboardInterrupt, dist.all_reduce, torch.ones(1))
+        with self.assertRaisesRegex(flexdist.AbortedError, "rank 0"):
+            dist.recv(torch.ones(1), 0)
+
+    def test_ctrl_c_ends_the_wait_for_the_other_ranks(self):
+        def body(rank, folder):
+            interrupt_soon()
+            with self.assertRaises(KeyboardInterrupt):
+                dist.init_process_group("flexdist", store=dist.HashStore(), rank=0, world_size=2)
+
+        fork_ranks(1, body)
+
+    def test_init_again_on_the_same_store_after_a_failure(self):
+        def body(rank, folder):
+            store = dist.FileStore(str(folder / "store"))
+            for count in (1 + rank, 1, 1):
+                dist.init_process_group("flexdist", store=store, rank=rank, world_size=2)
+                x = torch.ones(count)
+                try:
+                    dist.all_reduce(x)
+                except flexdist.MismatchError:
+                    x = None
+                dist.destroy_process_group()
+                results.append(x if x is None else x.item())
+            self.assertEqual(results, [None, 2, 2])
+
+        results = []
+        fork_ranks(2, body)
+
+    def test_ranks_that_choose_differently_all_fail(self):
+        def body(rank, folder):
+            options = Options(settings={"FD_DETERMINISTIC": rank})
+            with (
+                self.assertRaisesRegex(flexdist.MismatchError, "FD_DETERMINISTIC.*rank 1"),
+                world("flexdist", rank, 2, folder / "meeting", pg_options=options),
+            ):
+                pass
+            (folder / f"failed-{rank}").touch()
+            wait_for_file(folder / f"failed-{1 - rank}")
+
+        fork_ranks(2, body)
+
+
+class Limits(unittest.TestCase):
+    @on_ranks(3)
+    def test_what_it_cannot_do_says_so_and_breaks_nothing(self, rank):
+        x, unsupported = torch.ones(3), flexdist.UnsupportedError
+        group = dist.group.WORLD
+        for kind, text, call in (
+            (unsupported, "any source", lambda: dist.recv(x)),
+            (unsupported, "sparse", lambda: dist.broadcast(x.to_sparse(), 0)),
+            (unsupported, "sparse", lambda: dist.all_reduce(x.to_sparse(), dist.ReduceOp.MAX)),
+            (unsupported, "float8", lambda: dist.all_reduce(x.to(torch.float8_e5m2))),
+            (unsupported, "negated", lambda: dist.all_reduce((x * 1j).conj().imag)),
+            (unsupported, "one tensor a rank", lambda: group.allreduce([x, x])),
+            (unsupported, "new_group", lambda: group.split_group([0])),
+            (ValueError, "2 tensors.*3 ranks", lambda: dist.all_gather([x, x], x)),
+            (ValueError, "can't be split", lambda: dist.all_to_all_single(x[:2], x[:2].clone())),
+            (Exception, "meta", lambda: dist.all_reduce(x.to("meta"))),
+        ):
+            with self.assertRaisesRegex(kind, text):
+                call()
+        dist.all_reduce(x)
+        self.assertEqual(x.tolist(), [3, 3, 3])
+
+    @on_ranks(2)
+    def test_a_call_refused_on_one_rank_is_not_replaced_by_its_next(self, rank):
+        x = torch.ones(1)
+        if rank == 1:
+            self.assertRaises(flexdist.UnsupportedError, dist.all_reduce, x.to(torch.float8_e5m2))
+        with self.assertRaisesRegex(flexdist.MismatchError, "rank 1"):
+            dist.all_reduce(x)
+
+    @on_ranks(2)
+    def test_tags_in_another_order_are_an_error_and_not_swapped_tensors(self, rank):
+        if rank == 0:
+            with self.assertRaisesRegex(flexdist.AbortedError, "tag"):
+                dist.send(torch.ones(1), 1, tag=1)
+                dist.barrier()
+        else:
+            with self.assertRaisesRegex(flexdist.MismatchError, "rank 0 sent the tag 1.*tag 2"):
+                dist.recv(torch.ones(1), 0, tag=2)
+
+    @on_ranks(2)
+    def test_a_tag_on_one_side_alone_is_an_error(self, rank):
+        with self.assertRaises(flexdist.MismatchError):
+            if rank == 0:
+                dist.send(torch.ones(7), 1, tag=1)
+                dist.barrier()
+            else:
+                dist.recv(torch.ones(7), 0)
+
+
+class Workers(unittest.TestCase):
+    @on_ranks(2)
+    def test_a_data_loaders_workers_leave_the_job_alone(self, rank):
+        def collate(samples):
+            with self.assertRaisesRegex(flexdist.StateError, "fork"):
+                dist.barrier()
+            return torch.tensor(samples)
+
+        sampler = torch.utils.data.DistributedSampler(range(4), shuffle=False)
+        loader = torch.utils.data.DataLoader(
+            range(4), 2, sampler=sampler, num_workers=1, collate_fn=collate
+        )
+        for _ in range(2):
+            (batch,) = loader
+            dist.all_reduce(batch)
+            self.assertEqual(batch.tolist(), [1, 5])
+
+
+if __name__ == "__main__":
+    unittest.main()

@@ -1,0 +1,64 @@
+"""Whole scripts under PyTorch's launchers and ours."""
+
+import sys
+import tempfile
+import unittest
+from pathlib import Path
+
+from support import COMMAND, built, output_of, run, samples_of
+
+# It ends with a live group, and with a future that will never complete.
+SPAWNING = """
+import sys, torch, torch.distributed as dist, flexdist.torch
+
+def main(rank, meeting):
+    dist.init_process_group("flexdist", meeting, rank=rank, world_size=2)
+    x = torch.ones(1 << 20)
+    future = dist.all_reduce(x, async_op=True).get_future()
+    sys.stdout.write(f"{future.wait()[0].mean()}\\n")
+    dist.irecv(x, 1 - rank).get_future()
+
+if __name__ == "__main__":
+    torch.multiprocessing.spawn(main, (sys.argv[1],), nprocs=2)
+"""
+
+ON_MPI = """
+import torch, torch.distributed as dist, flexdist.torch
+
+dist.init_process_group("flexdist")
+for group in (dist.group.WORLD, dist.new_group([0, 1])):
+    x = torch.ones(1 << 20)
+    future = dist.all_reduce(x, group=group, async_op=True).get_future()
+    print(group.group.comm, future.wait()[0].mean().item())
+dist.all_reduce(x[: 1 + dist.get_rank()])
+"""
+
+
+class Launchers(unittest.TestCase):
+    def script(self, code):
+        folder = tempfile.TemporaryDirectory()
+        self.addCleanup(folder.cleanup)
+        path = Path(folder.name, "script.py")
+        path.write_text(code)
+        return path
+
+    def test_the_manuals_sample_under_torchrun(self):
+        ((code, lines),) = samples_of("docs/pytorch.md")
+        torchrun = [sys.executable, "-m", "torch.distributed.run", "--nproc-per-node=2"]
+        where = ["--rdzv-backend=c10d", "--rdzv-endpoint=127.0.0.1:0", "--local-addr=127.0.0.1"]
+        self.assertEqual(output_of(*torchrun, *where, self.script(code)).splitlines(), lines)
+
+    def test_spawn_and_an_exit_without_destroy(self):
+        script = self.script(SPAWNING)
+        out = output_of(sys.executable, script, f"file://{script.parent}/meeting")
+        self.assertEqual(out.split(), ["2.0"] * 2)
+
+    @unittest.skipUnless(built("mpi"), "comm-mpi was not built")
+    def test_mpi_under_flexdist_run_and_a_mismatch_there(self):
+        result = run(*COMMAND, "run", "-n", 2, sys.executable, self.script(ON_MPI), FD_COMM="mpi")
+        self.assertEqual((result.returncode, result.stdout), (1, "mpi 2.0\n" * 4), result.stderr)
+        self.assertRegex(result.stderr, "flexdist.MismatchError: .*rank 1 called all_reduce")
+
+
+if __name__ == "__main__":
+    unittest.main()

@@ -1,0 +1,47 @@
+"""Test methods that run on every rank of a process group."""
+
+import contextlib
+import functools
+import os
+
+import torch
+
+# PyTorch imports these on first need, which takes seconds: once here, and not in every rank.
+import torch._dynamo
+import torch.distributed.tensor
+from torch import distributed as dist
+
+import flexdist.torch  # noqa: F401
+from support import fork_ranks
+
+os.environ["GLOO_SOCKET_IFNAME"] = "lo"
+torch.set_num_threads(1)
+
+
+@contextlib.contextmanager
+def world(backend, rank, size, meeting, **options):
+    dist.init_process_group(backend, f"file://{meeting}", rank=rank, world_size=size, **options)
+    yield
+    dist.destroy_process_group()
+
+
+def on_ranks(size, *, killed=(), **environment):
+    """The method gets its rank, in a world on flexdist, and has `self.folder` in common."""
+
+    def decorate(method):
+        @functools.wraps(method)
+        def test(self):
+            def body(rank, folder):
+                self.folder = folder
+                with world("flexdist", rank, size, folder / "meeting"):
+                    method(self, rank)
+
+            fork_ranks(size, body, killed=killed, **environment)
+
+        return test
+
+    return decorate
+
+
+def assert_equal(actual, expected, what=""):
+    torch.testing.assert_close(actual, expected, rtol=0, atol=0, msg=lambda text: f"{what}: {text}")
