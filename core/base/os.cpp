@@ -41,6 +41,20 @@ void disown_descriptors_in_child() {
     pthread_atfork([] { descriptors_mutex.lock(); }, [] { descriptors_mutex.unlock(); },
                    disown_descriptors_in_child);
 
+// In a process that has closed a standard stream, a new socket takes its number, and then gets what
+// the program prints. So the socket moves, and those numbers are filled, for the plugins' sake too,
+// with descriptors that refuse reads and writes as closed ones do.
+int above_standard_streams(int number) {
+  if (number < 0 || number > STDERR_FILENO) return number;
+  const int moved = fcntl(number, F_DUPFD_CLOEXEC, STDERR_FILENO + 1);
+  close(number);
+  if (moved < 0) return moved;
+  int filler = 0;
+  while (filler >= 0 && filler <= STDERR_FILENO) filler = open("/", O_PATH | O_CLOEXEC);
+  if (filler >= 0) close(filler);
+  return moved;
+}
+
 std::string find_library_directory() {
   Dl_info info{};
   if (dladdr(reinterpret_cast<void*>(&find_library_directory), &info) == 0) return {};
@@ -55,10 +69,10 @@ std::string find_library_directory() {
 
 std::atomic<uint32_t> fork_generation{0};
 
-Descriptor::Descriptor(int number) : number_(number) {
-  if (number < 0) return;
+Descriptor::Descriptor(int number) : number_(above_standard_streams(number)) {
+  if (number_ < 0) return;
   const std::lock_guard lock(descriptors_mutex);
-  open_descriptors().insert(number);
+  open_descriptors().insert(number_);
 }
 
 Descriptor::~Descriptor() {
