@@ -60,7 +60,7 @@ class Supervisor {
     if (blame_.first()) return blame_.first()->status;
     if (interrupted_) return 128 + stop_signal_;
     if (output_.error() == 0) return 0;
-    print_error(std::string("can't write the ranks' output: ") + std::strerror(output_.error()));
+    print_error(lost_output());
     return 1;
   }
 
@@ -98,6 +98,10 @@ class Supervisor {
                .inherited = seat.pmi.get()});
     ranks_[pid].name = "rank " + std::to_string(seat.rank) + " (pid " + std::to_string(pid) + ")";
     ++started_;
+  }
+
+  [[nodiscard]] std::string lost_output() const {
+    return std::string("can't write the ranks' output: ") + std::strerror(output_.error());
   }
 
   [[nodiscard]] bool ending() const { return blame_.first() || stop_signal_ != 0; }
@@ -176,9 +180,12 @@ class Supervisor {
       rank->second.stop_limit = stalled ? seconds_now() + timeout_s_ + kLastWordsSeconds : INFINITY;
       return;
     }
-    const auto failure = failure_of(rank->second.name, status);
+    auto failure = failure_of(rank->second.name, status);
     ranks_.erase(rank);
     if (!failure) return;
+    if (failure->status == 128 + SIGPIPE && output_.error() != 0) {
+      failure->text.append(", because the launcher ").append(lost_output());
+    }
     const bool by_request = failure->status == 128 + stop_signal_ || killed_ || !signals_;
     if (stop_signal_ != 0 && (by_request || interrupted_)) {
       interrupted_ = true;

@@ -64,6 +64,12 @@ TEST(RunOutput, OutputThatIsLostIsAFailure) {
   EXPECT_THAT(outcome.err, HasSubstr("No space left"));
 }
 
+TEST(RunOutput, AFullDiskIsNamedWhenItEndsARank) {
+  const Outcome outcome = in_shell(R"("$@" >/dev/full)", shells(2, "exec yes"));
+  EXPECT_EQ(outcome.status, 128 + SIGPIPE);
+  EXPECT_THAT(outcome.err, HasSubstr("No space left"));
+}
+
 TEST(RunOutput, AtATerminalRanksHaveOneAndTheirPromptsShow) {
   const int terminal = posix_openpt(O_RDWR | O_NOCTTY | O_CLOEXEC | O_NONBLOCK);
   if (terminal < 0 || unlockpt(terminal) != 0) GTEST_SKIP() << "there are no pseudo-terminals here";
