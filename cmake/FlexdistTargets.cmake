@@ -26,6 +26,11 @@ add_compile_options(
   "$<$<COMPILE_LANGUAGE:C,CXX>:-Wno-missing-field-initializers>"
   "$<$<AND:$<COMPILE_LANGUAGE:C,CXX>,$<BOOL:${FD_WERROR}>>:-Werror>")
 
+# A release build's -O3 is for kernels. Elsewhere it mostly slows the build.
+function(fd_optimise_at level target)
+  target_compile_options(${target} PRIVATE "$<$<CONFIG:Release>:-O${level};-ftree-vectorize>")
+endfunction()
+
 # Adds those of the folders that have a CMakeLists.txt.
 function(fd_add_subdirectories)
   foreach(folder IN LISTS ARGN)

@@ -13,3 +13,4 @@ target_include_directories(flexdist_trainer PUBLIC ${CMAKE_CURRENT_SOURCE_DIR})
 target_include_directories(flexdist_trainer SYSTEM PRIVATE ${FD_JSON_INCLUDE_DIR})
 target_link_libraries(flexdist_trainer
   PUBLIC flexdist PRIVATE ZLIB::ZLIB tomlplusplus::tomlplusplus)
+fd_optimise_at(2 flexdist_trainer)

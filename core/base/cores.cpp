@@ -3,6 +3,7 @@
 #include <sched.h>
 
 #include <algorithm>
+#include <array>
 #include <cmath>
 #include <set>
 
@@ -11,6 +12,24 @@
 
 namespace fd {
 namespace {
+
+using CoreMask = std::array<cpu_set_t, 8>;
+using CoreList = std::array<int, sizeof(CoreMask) * 8>;
+
+CoreMask own_mask() {
+  CoreMask mask{};
+  if (sched_getaffinity(0, sizeof mask, mask.data()) != 0) CPU_SET_S(0, sizeof mask, mask.data());
+  return mask;
+}
+
+std::span<const int> list_cores(const CoreMask& mask, CoreList& cores) {
+  const auto count = static_cast<size_t>(CPU_COUNT_S(sizeof mask, mask.data()));
+  size_t found = 0;
+  for (int core = 0; found < count; ++core) {
+    if (CPU_ISSET_S(core, sizeof mask, mask.data())) cores[found++] = core;
+  }
+  return std::span(cores).first(count);
+}
 
 bool lists_cpu(const std::string& controllers) {
   return std::ranges::count(split(controllers, ','), "cpu") > 0;
@@ -62,25 +81,39 @@ double cgroup_quota(const std::string& proc) {
 }
 
 CoreLimits own_core_limits() {
-  CoreLimits limits;
-  std::vector<cpu_set_t> mask(8);
-  const size_t bytes = mask.size() * sizeof(cpu_set_t);
-  if (sched_getaffinity(0, bytes, mask.data()) != 0) CPU_SET_S(0, bytes, mask.data());
-  for (int core = 0; core < static_cast<int>(bytes * 8); ++core) {
-    if (CPU_ISSET_S(core, bytes, mask.data())) limits.allowed.push_back(core);
-  }
-  limits.quota = cgroup_quota("/proc/self");
-  return limits;
+  CoreList cores;
+  const std::span<const int> allowed = list_cores(own_mask(), cores);
+  return {{allowed.begin(), allowed.end()}, cgroup_quota("/proc/self")};
 }
 
-CoreShare share_cores(const CoreLimits& mine, std::span<const CoreLimits> local_ranks) {
+std::span<const int> cores_of_seat(std::span<const int> allowed, Seat seat) {
+  const size_t each = allowed.size() / seat.count;
+  return allowed.subspan(each * seat.index, each);
+}
+
+void move_to_seat(Seat seat) {
+  if (seat.count == 1) return;
+  const CoreMask allowed = own_mask();
+  CoreList cores;
+  const std::span<const int> own = cores_of_seat(list_cores(allowed, cores), seat);
+  if (own.empty() || std::ranges::binary_search(own, sched_getcpu())) return;
+  CoreMask mask{};
+  for (const int core : own) CPU_SET_S(core, sizeof mask, mask.data());
+  if (sched_setaffinity(0, sizeof mask, mask.data()) != 0) return;
+  sched_setaffinity(0, sizeof allowed, allowed.data());
+}
+
+CoreShare share_cores(const CoreLimits& mine, std::span<const CoreLimits> local_ranks,
+                      size_t index) {
   // Ranks that are bound to other cores take nothing from ours.
   const std::set<int> own(mine.allowed.begin(), mine.allowed.end());
   std::set<int> cores = own;
   int rivals = 0;
+  int rivals_before = 0;
   for (const CoreLimits& rank : local_ranks) {
     if (std::ranges::none_of(rank.allowed, [&](int core) { return own.contains(core); })) continue;
     ++rivals;
+    rivals_before += &rank < local_ranks.data() + index ? 1 : 0;
     cores.insert(rank.allowed.begin(), rank.allowed.end());
   }
   double share = static_cast<double>(cores.size()) / std::max(rivals, 1);
@@ -89,7 +122,9 @@ CoreShare share_cores(const CoreLimits& mine, std::span<const CoreLimits> local_
     const auto ranks = std::ranges::count(local_ranks, true, &CoreLimits::shares_quota);
     share = std::min(share, mine.quota / std::max(static_cast<double>(ranks), 1.0));
   }
-  return {std::max(1, static_cast<int>(std::floor(share + 1e-9))), share < 1};
+  return {std::max(1, static_cast<int>(std::floor(share + 1e-9))),
+          share < 1,
+          {rivals_before, std::max(rivals, 1)}};
 }
 
 }  // namespace fd

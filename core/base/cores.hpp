@@ -18,12 +18,27 @@ CoreLimits own_core_limits();
 // The quota of the cgroups, version 1 or 2, that `proc`/cgroup and `proc`/mountinfo describe.
 double cgroup_quota(const std::string& proc);
 
+// A rank's place among those that may run on the same cores.
+struct Seat {
+  int index = 0;
+  int count = 1;
+};
+
+// The stretch of the allowed cores that goes with a seat. Empty if there are too few.
+std::span<const int> cores_of_seat(std::span<const int> allowed, Seat seat);
+
+// Moves this thread to its seat's cores, and leaves its affinity as it was. Linux may keep two
+// ranks that take turns on one core for a long time, while another core is idle.
+void move_to_seat(Seat seat);
+
 struct CoreShare {
   int threads = 1;
   bool crowded = false;  // More ranks than cores.
+  Seat seat;
 };
 
-// The share of `mine` among all of a host's ranks, itself included.
-CoreShare share_cores(const CoreLimits& mine, std::span<const CoreLimits> local_ranks);
+// The share of `mine` among all of a host's ranks, itself included, of which it is number `index`.
+CoreShare share_cores(const CoreLimits& mine, std::span<const CoreLimits> local_ranks,
+                      size_t index = 0);
 
 }  // namespace fd

@@ -104,6 +104,7 @@ Fabric connect_fabric(const Roster& roster, const std::shared_ptr<Watch>& watch)
   fabric.checking = settings.flag("FD_CHECK");
   fabric.deterministic = settings.flag("FD_DETERMINISTIC");
   fabric.crowded = roster.crowded;
+  fabric.seat = roster.seat;
 
   const auto problem_on_any_rank = [&](const std::string& name) {
     const std::vector<std::string> problems =

@@ -216,18 +216,21 @@ class Founding {
     const Introduction& mine = members_[meeting_.rank];
     std::vector<CoreLimits> neighbours;
     int local_rank = 0;
+    size_t place = 0;
     for (int r = 0; r < meeting_.size; ++r) {
       roster_.hosts.push_back(members_[r].host);
       local_rank += r < meeting_.rank && members_[r].host == mine.host ? 1 : 0;
       // Containers and pretended hosts on one kernel still share its cores.
       if (same_kernel(members_[r].door.host, mine.door.host)) {
+        if (r == meeting_.rank) place = neighbours.size();
         neighbours.push_back(cores_in_bitmap(members_[r].cores));
         neighbours.back().shares_quota = members_[r].door.host == mine.door.host;
       }
     }
-    const CoreShare share = share_cores(cores_, neighbours);
+    const CoreShare share = share_cores(cores_, neighbours, place);
     const Settings& settings = roster_.settings;
     roster_.crowded = share.crowded;
+    roster_.seat = share.seat;
     if (options_.device != nullptr) {
       roster_.device = std::make_shared<DeviceSlot>(options_.device->shared_from_this());
       options_.device->trace_to(trace_);

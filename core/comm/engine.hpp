@@ -110,6 +110,7 @@ class Engine : public std::enable_shared_from_this<Engine> {
   bool spin(const fd_request* request);  // These three need the lock.
   double enforce_deadlines(double time);
   void sleep(uint64_t ticket, double idle_s, double until, bool nap_only);
+  void give_way(bool may_move);
   void interrupt();
   bool advance_other_groups(bool about_to_sleep);
   void enrol(bool enrolled);
@@ -143,8 +144,9 @@ class Engine : public std::enable_shared_from_this<Engine> {
   std::atomic<int> contenders_{0};  // Threads that are interrupting to get the lock.
   std::atomic<int> publishing_{0};  // Requests that have ended and whose callbacks have not.
   std::atomic<bool> caller_serving_{false};
-  Bell nap_bell_;       // Ends a sleep that no link can do.
-  Bell follower_bell_;  // For callers that wait while another one serves.
+  double next_move_ = 0;  // Belongs to the caller that serves.
+  Bell nap_bell_;         // Ends a sleep that no link can do.
+  Bell follower_bell_;    // For callers that wait while another one serves.
 
   std::atomic<int> background_tasks_{0};
   std::atomic<uint64_t> tasks_ended_{0};

@@ -4,6 +4,7 @@
 #include <memory>
 #include <vector>
 
+#include "base/cores.hpp"
 #include "comm/link.hpp"
 #include "compute/device.hpp"
 
@@ -42,6 +43,7 @@ struct Fabric {
   bool deterministic = false;
   bool crowded = false;
   bool stream_ordered = false;
+  Seat seat;
 
   [[nodiscard]] int rank() const { return everyone.me; }
   [[nodiscard]] int size() const { return everyone.size(); }

@@ -44,6 +44,7 @@ struct Roster {
   std::vector<std::string> hosts;  // By rank.
   std::string address;             // As in fd_comm_setup.
   bool crowded = false;
+  Seat seat;
   std::shared_ptr<DeviceSlot> device;
 };
 

@@ -12,6 +12,8 @@ namespace {
 constexpr int kSpinPasses = 400;
 constexpr double kYieldSeconds = 2e-3;
 constexpr double kCrowdedYieldSeconds = 2e-4;
+constexpr double kSharedCoreSeconds = 20e-6;
+constexpr double kMoveEverySeconds = 5e-3;
 
 // Where there is nothing to sleep on, naps grow with the wait.
 constexpr double kShortestNap = 20e-6;
@@ -65,8 +67,17 @@ void Engine::serve(Waiter waiter, double deadline, Goal goal) {
         moved |= spin(nullptr);
       }
     }
-    if (!moved && !drowsy) std::this_thread::yield();
+    if (!moved && !drowsy) give_way(caller && !fabric_.crowded);
   }
+}
+
+// A yield that takes long has run another thread here, which may be the very rank that is awaited.
+void Engine::give_way(bool may_move) {
+  const double start = may_move ? now() : 0;
+  std::this_thread::yield();
+  if (!may_move || now() - start < kSharedCoreSeconds || start < next_move_) return;
+  next_move_ = start + kMoveEverySeconds;
+  move_to_seat(fabric_.seat);
 }
 
 bool Engine::wait(const fd_request& request, double deadline) {

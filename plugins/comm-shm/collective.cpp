@@ -1,5 +1,6 @@
 #include "comm-shm/collective.hpp"
 
+#include "comm-shm/trade.hpp"
 #include "common/plugin.hpp"
 
 namespace fd::shm {
@@ -8,6 +9,10 @@ namespace {
 // What a round carries. It should stay in the second-level cache, unless ranks share cores: then
 // each round costs a context switch, and fewer are better.
 constexpr int64_t kRoundBytes = 128 << 10;
+constexpr int64_t kPairedRoundBytes = 64 << 10;
+// Where data flows one way, a few rounds let the reader start while the writer goes on.
+constexpr int64_t kOneWayRounds = 4;
+constexpr int64_t kLeastOneWayRoundBytes = 8 << 10;
 // Below these, one round of more work beats two rounds of less.
 constexpr int64_t kLeastDirectBytes = 8 << 10;
 constexpr int64_t kLeastSlicedBytes = 32 << 10;
@@ -78,6 +83,16 @@ void Collective::start(const fd_comm_op& op) {
 void Collective::choose_staged_way() {
   exposed_.reset();
   round_ = 0;
+  if (size_ == 2 && bytes_ * parts_ > Head::kSmallPayload) {
+    way_ = Way::kPaired;
+    chunk_ = segment_.crowded() ? round_bytes_ : kPairedRoundBytes;
+    const bool one_way = !gives_input(1 - op_.peer) || !gets_result(1 - op_.peer);
+    if (one_way && !segment_.crowded()) {
+      chunk_ = std::clamp(round_up(bytes_ / kOneWayRounds, 64), kLeastOneWayRoundBytes, chunk_);
+    }
+    rounds_ = (bytes_ + chunk_ - 1) / chunk_;
+    return;
+  }
   const bool sliced =
       size_ > 2 && reduces_ && parts_ == 1 && bytes_ * (size_ - 2) >= kLeastSlicedBytes;
   way_ = sliced ? Way::kSliced : Way::kWhole;
@@ -94,6 +109,8 @@ void Collective::publish() {
   Head& slot = segment_.slot(rank_, ++turn_);
   if (way_ == Way::kWhole) {
     publish_whole(slot);
+  } else if (way_ == Way::kPaired) {
+    publish_paired();
   } else if (way_ == Way::kSliced) {
     publish_sliced(slot);
   } else {
@@ -140,6 +157,8 @@ bool Collective::consume() {
   }
   if (way_ == Way::kWhole) {
     consume_whole();
+  } else if (way_ == Way::kPaired) {
+    consume_paired();
   } else if (way_ == Way::kSliced) {
     consume_sliced();
   } else if (round_ == 0) {
@@ -203,6 +222,47 @@ void Collective::consume_whole() {
   }
   if (gives_input(rank_)) inputs_[rank_] = in_ + part * bytes_ + at;
   deliver(at, bytes);
+}
+
+// Null if the other rank of a pair needs nothing from this one in that round.
+const char* Collective::chunk_for_peer(int64_t round) const {
+  if (round == rounds_ || !gives_input(rank_) || !gets_result(1 - rank_)) return nullptr;
+  return in_ + (parts_ > 1 ? (1 - rank_) * bytes_ : 0) + round * chunk_;
+}
+
+// The later rounds' chunks are written as the round before is read.
+void Collective::publish_paired() const {
+  if (const char* first = round_ == 0 ? chunk_for_peer(0) : nullptr) {
+    std::memcpy(segment_.pair_area(rank_, turn_), first, chunk_bytes(0));
+  }
+}
+
+void Collective::consume_paired() {
+  char* area = segment_.pair_area(1 - rank_, turn_);
+  const char* next = chunk_for_peer(round_ + 1);
+  const int64_t next_bytes = next != nullptr ? chunk_bytes(round_ + 1) : 0;
+  const int64_t at = round_ * chunk_;
+  const auto point_at = [&](int64_t offset) {
+    inputs_[1 - rank_] = area + offset;
+    if (gives_input(rank_)) inputs_[rank_] = in_ + (parts_ > 1 ? rank_ * bytes_ : 0) + at + offset;
+  };
+  const bool sums = op_.dtype == FD_F32 && (op_.op == FD_SUM || op_.op == FD_AVG);
+  const bool both_ways = gets_result(rank_) && gives_input(1 - rank_);
+  const int64_t traded =
+      both_ways && (sums || !reduces_) ? next_bytes / kTradeUnit * kTradeUnit : 0;
+  if (traded > 0) {
+    point_at(0);
+    if (reduces_) {
+      trade_sum({area, next, out_ + at, traded}, inputs_[0], inputs_[1],
+                op_.op == FD_AVG ? 0.5F : 1.0F, static_cast<float>(op_.scale));
+    } else {
+      trade_copy({area, next, out_ + (1 - rank_) * bytes_ + at, traded});
+      copy_bytes(out_ + rank_ * bytes_ + at, inputs_[rank_], traded);
+    }
+  }
+  point_at(traded);
+  if (gets_result(rank_)) deliver(at + traded, chunk_bytes(round_) - traded);
+  if (next != nullptr) copy_bytes(area + traded, next + traded, next_bytes - traded);
 }
 
 // A slot has a place for each rank. The others' places carry their slices of this round's chunk,

@@ -3,7 +3,9 @@
 // has read, so two slots a rank are enough. Signatures are compared in the first round.
 //
 //   whole    Each round carries a chunk of the input, and each rank takes what it needs. For small
-//            calls, and for everything but a reduction among more than two ranks.
+//            calls, and for everything but a reduction.
+//   paired   The same for two ranks, who swap two areas each round: a rank writes its next chunk
+//            over the one that it has just read, whose lines are then in its own cache.
 //   sliced   Each rank folds its slice of a chunk and publishes the result in the next round,
 //            beside the next chunk. It reads twice the data, however many ranks there are.
 //   direct   If all inputs lie in shared buffers, ranks work on each other's memory. One round says
@@ -31,7 +33,7 @@ class Collective final : public Operation {
   [[nodiscard]] const std::optional<Location>& exposed() const { return exposed_; }
 
  private:
-  enum class Way : uint32_t { kWhole, kSliced, kDirect, kDirectInPlace };
+  enum class Way : uint32_t { kWhole, kPaired, kSliced, kDirect, kDirectInPlace };
 
   // The stretch of a buffer that one rank folds.
   struct Slice {
@@ -47,6 +49,8 @@ class Collective final : public Operation {
 
   void publish_whole(Head& slot) const;
   void consume_whole();
+  void publish_paired() const;
+  void consume_paired();
   void publish_sliced(Head& slot);
   void consume_sliced();
   void work_directly();
@@ -59,6 +63,7 @@ class Collective final : public Operation {
   [[nodiscard]] Slice slice_of(int rank, int64_t bytes) const;
   [[nodiscard]] bool gets_result(int rank) const;
   [[nodiscard]] bool gives_input(int rank) const;
+  [[nodiscard]] const char* chunk_for_peer(int64_t round) const;
 
   const Segment& segment_;
   const Buffers& buffers_;

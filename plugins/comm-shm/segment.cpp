@@ -14,7 +14,7 @@ namespace {
 
 // With many ranks, a slot still has a page for each.
 int64_t slot_bytes_for(int size) {
-  return kApart + std::max<int64_t>(512 << 10, size * int64_t{4096});
+  return Segment::kSlotHeadBytes + std::max<int64_t>(512 << 10, size * int64_t{4096});
 }
 
 // A rank's rings on one channel hold 8 MiB at most, up to 256 ranks.

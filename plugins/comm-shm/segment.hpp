@@ -1,4 +1,4 @@
-// The memory through which a communicator's ranks talk. Every word in it has one writer. Its size
+// The memory through which a communicator's ranks talk. Every flag in it has one writer. Its size
 // depends on the number of ranks alone, and pages take up memory only once they are used.
 #pragma once
 
@@ -43,6 +43,7 @@ struct Head {
 class Segment {
  public:
   static constexpr int kCells = 8;
+  static constexpr int64_t kSlotHeadBytes = Head::kSmallPayload + kApart;
 
   Segment(const fd_comm_setup& setup, MemoryExchange& exchange);
 
@@ -53,9 +54,15 @@ class Segment {
   [[nodiscard]] bool crowded() const { return crowded_; }
 
   // Collectives: each rank writes its two slots in turn.
-  [[nodiscard]] int64_t slot_capacity() const { return slot_bytes_ - kApart; }
+  [[nodiscard]] int64_t slot_capacity() const { return slot_bytes_ - kSlotHeadBytes; }
   [[nodiscard]] Head& slot(int rank, uint32_t turn) const {
     return at<Head>(slots_ + (int64_t{rank} * 2 + turn % 2) * slot_bytes_);
+  }
+
+  // With two ranks: what `rank` writes in this turn, and the other one in the next. It lies clear
+  // of a slot's small payload, and nothing else is in a pair's slots.
+  [[nodiscard]] char* pair_area(int rank, uint32_t turn) const {
+    return reinterpret_cast<char*>(&slot(static_cast<int>((rank + turn) % 2), 0)) + kSlotHeadBytes;
   }
 
   // Messages: a ring of cells for each sender, receiver and channel.

@@ -8,9 +8,9 @@
 #include <algorithm>
 #include <limits>
 
+#include "common/simd.hpp"
 #include "compute-cpu/conv.hpp"
 #include "compute-cpu/kernels.hpp"
-#include "compute-cpu/simd.hpp"
 
 // Only its builds on pthreads have this.
 extern "C" [[gnu::weak]] int blas_thread_shutdown_();

@@ -4,8 +4,8 @@
 #include <algorithm>
 #include <array>
 
+#include "common/simd.hpp"
 #include "compute-cpu/conv.hpp"
-#include "compute-cpu/simd.hpp"
 #include "compute-cpu/tiles.hpp"
 #include "compute-cpu/views.hpp"
 #include "compute-cpu/workers.hpp"

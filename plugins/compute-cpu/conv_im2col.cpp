@@ -1,9 +1,9 @@
 // Convolutions as OpenBLAS's products, with each pixel's window copied into a row of a matrix.
 #include <algorithm>
 
+#include "common/simd.hpp"
 #include "compute-cpu/blas.hpp"
 #include "compute-cpu/conv.hpp"
-#include "compute-cpu/simd.hpp"
 #include "compute-cpu/workers.hpp"
 
 namespace fd::cpu {

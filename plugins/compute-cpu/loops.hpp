@@ -1,7 +1,7 @@
 // Element-wise loops on all of a device's threads, with the processor's widest vectors.
 #pragma once
 
-#include "compute-cpu/simd.hpp"
+#include "common/simd.hpp"
 #include "compute-cpu/workers.hpp"
 
 namespace fd::cpu {

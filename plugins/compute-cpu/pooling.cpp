@@ -1,6 +1,6 @@
 // Max pooling. Channels-last images are vectorised over their channels.
+#include "common/simd.hpp"
 #include "compute-cpu/kernels.hpp"
-#include "compute-cpu/simd.hpp"
 #include "compute-cpu/views.hpp"
 
 namespace fd::cpu {

@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <cstring>
 
-#include "compute-cpu/simd.hpp"
+#include "common/simd.hpp"
 #include "compute-cpu/views.hpp"
 #include "compute-cpu/workers.hpp"
 

@@ -1,6 +1,6 @@
 #include <algorithm>
 
-#include "compute-cpu/simd.hpp"
+#include "common/simd.hpp"
 #include "compute-cpu/views.hpp"
 
 namespace fd::cpu {

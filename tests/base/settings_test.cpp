@@ -60,6 +60,27 @@ TEST(Cores, RanksShareTheCoresAndTheQuota) {
   EXPECT_EQ(share({cores_from(0, 2), cores_from(0, 2), cores_from(0, 2)}), std::pair(1, true));
 }
 
+TEST(Cores, RanksThatShareCoresGetSeatsApart) {
+  const std::vector ranks = {cores_from(8, 4), cores_from(0, 5), cores_from(0, 5)};
+  const auto cores_of = [&](size_t rank) {
+    const auto own =
+        fd::cores_of_seat(ranks[rank].allowed, fd::share_cores(ranks[rank], ranks, rank).seat);
+    return std::vector(own.begin(), own.end());
+  };
+  EXPECT_EQ(cores_of(0), std::vector({8, 9, 10, 11}));
+  EXPECT_EQ(cores_of(1), std::vector({0, 1}));
+  EXPECT_EQ(cores_of(2), std::vector({2, 3}));
+  EXPECT_TRUE(fd::cores_of_seat(ranks[0].allowed, {4, 5}).empty());
+}
+
+TEST(Cores, MovingToASeatLeavesTheAffinityAsItWas) {
+  const std::vector<int> before = fd::own_core_limits().allowed;
+  for (const int index : {0, 1}) {
+    fd::move_to_seat({index, 2});
+    EXPECT_EQ(fd::own_core_limits().allowed, before);
+  }
+}
+
 TEST(Cores, TheTightestQuotaUpTheHierarchyCounts) {
   const fd::test::TempDir temp;
   const std::string root = temp.path();
