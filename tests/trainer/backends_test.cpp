@@ -60,5 +60,27 @@ TEST_P(Backends, OneToFourRanksGiveTheWeightsAndScoresOfOneProcess) {
   }
 }
 
+TEST(DeterministicBackends, TwoHundredStepsOnFourRanksGiveTheSameBytes) {
+  const TempDir folder;
+  const auto trained = [&](const std::string& comm, const std::string& hosts) {
+    const Outcome outcome =
+        run(Command{kFlexdist, "run", "-n", "4", "--hosts", hosts, kFlexdist, "train", "--out",
+                    folder / comm} +
+                words_of("--preset names --data random --optimizer adamw --lr 0.01 --clip-norm 1 "
+                         "--batch-size 30 --steps 200 --json"),
+            {.env = {{"FD_DETERMINISTIC", "1"}, {"FD_COMM", comm}, {"FD_COMPUTE", "cpu"}}});
+    EXPECT_EQ(outcome.status, 0) << outcome;
+    EXPECT_THAT(outcome.out, HasSubstr(cat("\"comm\":\"", comm, "\"")));
+    return read_file(folder / comm + "/model.safetensors");
+  };
+  const bool gloo = has_plugin("comm", "gloo");
+  const bool mpi = has_plugin("comm", "mpi");
+  if (!gloo && !mpi) GTEST_SKIP() << "only shm was built";
+  const std::string expected = trained("shm", "1");
+  EXPECT_TRUE(!gloo || trained("gloo", "1") == expected);
+  EXPECT_TRUE(!gloo || trained("shm+gloo", "2") == expected);
+  EXPECT_TRUE(!mpi || trained("mpi", "1") == expected);
+}
+
 }  // namespace
 }  // namespace fd::test

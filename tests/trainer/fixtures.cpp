@@ -112,6 +112,12 @@ Command operator+(Command first, const Command& second) {
   return first;
 }
 
+Command words_of(std::string_view text) {
+  Command words;
+  for (const std::string_view word : split(text, " \n")) words.emplace_back(word);
+  return words;
+}
+
 Outcome train(const Command& flags, const Env& env) {
   RunOptions options{.env = env};
   options.env.insert({{"FD_COMPUTE", "cpu"}, {"FD_THREADS", "1"}});

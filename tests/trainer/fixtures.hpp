@@ -46,6 +46,7 @@ std::string data_file(int64_t count, int64_t valid, const Shape& sample, int cla
 
 Outcome train(const Command& flags, const Env& env = {});
 Command operator+(Command first, const Command& second);
+Command words_of(std::string_view text);
 
 // The value at a JSON pointer in the last line of `out`, as JSON or as a number.
 std::string summary_text(const std::string& out, const std::string& pointer);

@@ -31,7 +31,8 @@ class ModelRig {
         x(compute, batch_of(kModelRows, test.input), model.signature.vocabulary ? FD_I32 : FD_F32),
         labels(compute, {kModelRows}, FD_I32),
         totals(compute, {2}, FD_F64) {
-    std::vector<float> inputs = noise(fd_tensor_count(&x.tensor()), 5);
+    // This noise puts no ReLU or maximum so near a tie that a finite difference would cross it.
+    std::vector<float> inputs = noise(fd_tensor_count(&x.tensor()), 6);
     if (model.signature.vocabulary > 0) {
       for (float& value : inputs) value = std::floor(std::abs(value) * 4.99F);
     }

@@ -12,8 +12,8 @@
 namespace fd::trainer {
 namespace {
 
-// All ranks have the same scores. The index that `fraction` of the way through the scores' softmax
-// falls on.
+// The index that `fraction` of the way through the scores' softmax falls on. All ranks have the
+// same scores, so all throw.
 int64_t pick_symbol(std::span<const float> scores, double temperature, double fraction) {
   const double top = *std::max_element(scores.begin(), scores.end());
   std::vector<double> sums;

@@ -1,0 +1,201 @@
+#include "layout/arrange.hpp"
+
+#include <flexdist/fd.hpp>
+#include <map>
+#include <utility>
+
+#include "layout/cuts.hpp"
+
+namespace fd::trainer {
+namespace {
+
+// What a user asks for.
+struct Wish : LayoutSettings {
+  int ranks;
+
+  [[nodiscard]] bool has_schedule() const {
+    return pipeline_ranks > 1 || micro_batches > 1 || !schedule.empty();
+  }
+};
+
+bool is_builtin_schedule(const std::string& name) {
+  for (int32_t i = 0; fd_schedule_builtin(i) != nullptr; ++i) {
+    if (lowered(trimmed(name)) == fd_schedule_builtin(i)) return true;
+  }
+  return false;
+}
+
+fd_schedule_info info_of(const fd_schedule* schedule) {
+  auto info = flexdist::sized<fd_schedule_info>();
+  flexdist::check(fd_schedule_get_info(schedule, &info));
+  return info;
+}
+
+// Tries wishes that name one schedule. Compiling that is the costly part, so it is done late, and
+// once for each pair of counts.
+class Arranger {
+ public:
+  Arranger(const Architecture& model, const std::string& schedule)
+      : model_(model), name_(schedule.empty() ? "1f1b" : schedule) {
+    if (!is_builtin_schedule(name_)) file_ = info_of(compiled(0, 0).get());
+  }
+
+  Layout arrange(const Wish& wish) {
+    if (wish.has_schedule() && wish.sharding == FD_SHARD_FULL) {
+      refuse("--shard full does not combine with a pipeline, a schedule or micro-batches");
+    }
+    const int pipeline = pipeline_of(wish);
+    if (pipeline > most_pipeline()) {
+      refuse("--pp ", pipeline, " needs as many stages, but the model has only ",
+             counted(most_pipeline(), "layer"));
+    }
+    Layout layout{.mesh = {sizeof(fd_mesh_shape), 0, wish.tensor_ranks, pipeline}};
+    if (fd_mesh_fit(wish.ranks, &layout.mesh) != FD_OK) {
+      refuse("--tp ", wish.tensor_ranks, " with --pp ", pipeline, " needs a multiple of ",
+             int64_t{wish.tensor_ranks} * pipeline, " ranks, but -n is ", wish.ranks);
+    }
+    size_t stages = 1;
+    if (wish.has_schedule()) {
+      layout.schedule = schedule_of(wish);
+      layout.schedule_name = name_;
+      const fd_schedule_info info = info_of(layout.schedule.get());
+      layout.micro_batches = info.micro_batches;
+      layout.mirrored = info.replicas == FD_AXIS_MIRRORED_DATA;
+      stages = info.stages;
+    }
+    layout.stages = cut_stages(model_, stages, wish.split, wish.tensor_ranks);
+    layout.cuts = cut_layers(model_, layout.stages, wish.tensor_ranks);
+    if (layout.replicas() > 1) layout.sharding = wish.sharding;
+    return layout;
+  }
+
+  std::shared_ptr<const fd_schedule> schedule_of(const Wish& wish) {
+    if (!file_) return compiled(pipeline_of(wish), wish.micro_batches);
+    if (pipeline_of(wish) != file_->ranks ||
+        (wish.micro_batches != 0 && wish.micro_batches != file_->micro_batches)) {
+      refuse(name_, " is a schedule for --pp ", file_->ranks, " and --micro-batches ",
+             file_->micro_batches);
+    }
+    return compiled(0, 0);
+  }
+
+  [[nodiscard]] int pipeline_of(const Wish& wish) const {
+    if (wish.pipeline_ranks > 0) return wish.pipeline_ranks;
+    return file_ ? file_->ranks : 1;
+  }
+  [[nodiscard]] int most_pipeline() const {
+    return file_ ? INT32_MAX : static_cast<int>(model_.layers.size());
+  }
+
+ private:
+  std::shared_ptr<const fd_schedule> compiled(int ranks, int micro_batches) {
+    std::shared_ptr<const fd_schedule>& known = compiled_[{ranks, micro_batches}];
+    if (known) return known;
+    const fd_schedule_options options{sizeof options, ranks, micro_batches};
+    fd_schedule* schedule = nullptr;
+    if (fd_schedule_load(name_.c_str(), &options, &schedule) != FD_OK) {
+      constexpr std::string_view kCaller = "fd_schedule_load: ";
+      const std::string_view message = fd_last_error();
+      refuse(message.substr(message.starts_with(kCaller) ? kCaller.size() : 0));
+    }
+    return known = flexdist::Schedule(schedule);
+  }
+
+  const Architecture& model_;
+  std::string name_;
+  std::optional<fd_schedule_info> file_;
+  std::map<std::pair<int, int>, std::shared_ptr<const fd_schedule>> compiled_;
+};
+
+bool is_accepted(const std::function<void()>& work) {
+  try {
+    work();
+    return true;
+  } catch (const InputError&) {
+    return false;
+  }
+}
+
+// Offers values to `take` until it has the nearest below `from`, and then the nearest above.
+void try_nearest(int from, int most, const std::function<bool(int)>& take) {
+  constexpr int kTries = 64;
+  const int below = std::min(from - 1, most);
+  for (int value = below; value > std::max(0, below - kTries); --value) {
+    if (take(value)) break;
+  }
+  for (int value = from + 1; value <= std::min(most, from + kTries); ++value) {
+    if (take(value)) break;
+  }
+}
+
+// Changes that are known to work, because they were tried: one flag's if that is enough.
+std::vector<std::string> ways_out(Arranger& arranger, const Wish& wish) {
+  std::vector<std::string> ways;
+  const auto offer = [&](const Wish& changed, const std::string& flags) {
+    const bool works = is_accepted([&] { arranger.arrange(changed); });
+    if (works) ways.push_back(flags);
+    return works;
+  };
+  const auto with = []<class Field, class Owner>(Wish changed, Field Owner::*field, auto value) {
+    changed.*field = value;
+    return changed;
+  };
+  const auto has_form = [&](const Wish& changed) {
+    return is_accepted([&] { arranger.schedule_of(changed); });
+  };
+  const int pipeline = arranger.pipeline_of(wish);
+
+  if (wish.sharding == FD_SHARD_FULL) {
+    offer(with(wish, &Wish::sharding, FD_SHARD_OPTIMIZER), "--shard optimizer");
+  }
+  if (!wish.split.empty()) offer(with(wish, &Wish::split, std::vector<int64_t>()), "no --split");
+  if (wish.micro_batches > 0 && pipeline <= arranger.most_pipeline() && !has_form(wish)) {
+    try_nearest(wish.micro_batches, INT32_MAX, [&](int value) {
+      const Wish changed = with(wish, &Wish::micro_batches, value);
+      return offer(changed, cat("--micro-batches ", value)) || has_form(changed);
+    });
+  }
+  const int64_t unit = int64_t{wish.tensor_ranks} * pipeline;
+  for (const int64_t ranks : {wish.ranks / unit * unit, divide_up(wish.ranks, unit) * unit}) {
+    if (ranks == 0 || ranks == wish.ranks || ranks > INT32_MAX) continue;
+    offer(with(wish, &Wish::ranks, static_cast<int>(ranks)), cat("-n ", ranks));
+  }
+  try_nearest(pipeline, arranger.most_pipeline(), [&](int value) {
+    return offer(with(wish, &Wish::pipeline_ranks, value), cat("--pp ", value));
+  });
+  try_nearest(wish.tensor_ranks, wish.ranks, [&](int value) {
+    return offer(with(wish, &Wish::tensor_ranks, value), cat("--tp ", value));
+  });
+  if (!ways.empty()) return ways;
+
+  // Twice as many micro-batches as ranks suit every built-in schedule.
+  try_nearest(pipeline, arranger.most_pipeline(), [&](int value) {
+    const int64_t ranks = int64_t{value} * wish.tensor_ranks;
+    Wish changed = with(wish, &Wish::pipeline_ranks, value);
+    changed.ranks = static_cast<int>(std::min<int64_t>(ranks, INT32_MAX));
+    const std::string flags = cat("-n ", ranks, " --pp ", value);
+    if (offer(changed, flags)) return true;
+    return wish.micro_batches > 0 && offer(with(changed, &Wish::micro_batches, 2 * value),
+                                           cat(flags, " --micro-batches ", 2 * value));
+  });
+  return ways;
+}
+
+}  // namespace
+
+Layout arrange(const Architecture& model, const LayoutSettings& settings, int ranks) {
+  Arranger arranger(model, settings.schedule);
+  const Wish wish{settings, ranks};
+  try {
+    return arranger.arrange(wish);
+  } catch (const InputError& error) {
+    const std::vector<std::string> ways = ways_out(arranger, wish);
+    if (ways.empty()) throw;
+    // The library's own advice knows nothing of the model or the mesh.
+    const std::string_view message = error.what();
+    refuse(message.substr(0, message.find("; use ")), ". This run would work with ",
+           join(ways, ", or with "));
+  }
+}
+
+}  // namespace fd::trainer
