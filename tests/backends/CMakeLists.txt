@@ -10,8 +10,8 @@ add_executable(backend_ranks ranks.cpp)
 target_link_libraries(backend_ranks PRIVATE flexdist Threads::Threads)
 target_compile_options(backend_ranks PRIVATE -O0)
 
-fd_add_test_program(backends_test bad_input_test.cpp collectives_test.cpp faults_test.cpp job.cpp
-                    kit_test.cpp)
+fd_add_test_program(backends_test bad_input_test.cpp bench_test.cpp collectives_test.cpp
+                    faults_test.cpp job.cpp kit_test.cpp)
 target_compile_definitions(backends_test PRIVATE FD_HERE="${CMAKE_CURRENT_BINARY_DIR}")
 add_dependencies(backends_test backend_ranks fd_comm_wrong flexdist_cli)
 set(suites shm)

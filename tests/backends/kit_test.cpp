@@ -52,6 +52,8 @@ TEST(Kit, PassesOnOneRankAndOnSeven) {
   EXPECT_TRUE(kit_passes({"shm"}, 7, kMixedRows));
 }
 
+TEST(Kit, PassesOnAPairOfRanks) { EXPECT_TRUE(kit_passes({"shm"}, 2, {"comm/"})); }
+
 TEST(Kit, PassesWithoutSignatures) {
   for (const std::string comm : {"shm", "gloo", "mpi"}) {
     if (!is_built(comm)) continue;

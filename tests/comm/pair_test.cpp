@@ -1,0 +1,42 @@
+// Two ranks on shared memory hand their areas back and forth, across rounds and across calls.
+#include "comm/backends.hpp"
+
+namespace fd::test {
+namespace {
+
+float pair_value(int rank, size_t index) {
+  return 1.0F / static_cast<float>(index % 977 + 3 + rank);
+}
+
+std::vector<float> pair_values(int rank, size_t count) {
+  std::vector<float> values(count);
+  for (size_t i = 0; i < count; ++i) values[i] = pair_value(rank, i);
+  return values;
+}
+
+TEST(Pair, CallsOfEveryLengthAndDirectionFollowEachOther) {
+  run_ranks(2, {"FD_COMM=shm"}, [](fd_group* group) {
+    const int rank = fd_rank(group);
+    auto scaled = sized<fd_call>();
+    scaled.scale = 0.3;
+    for (const size_t count : {257, 3, 16384, 16385, 40001, 200, 49152}) {
+      std::vector<float> mean = pair_values(rank, count);
+      std::vector<float> sent = mean;
+      std::vector<float> both(2 * count);
+      const fd_tensor tensors[] = {host_vector(mean), host_vector(sent), host_vector(both)};
+      ASSERT_EQ(fd_all_reduce(group, &tensors[0], FD_AVG, &scaled), FD_OK);
+      ASSERT_EQ(fd_all_gather(group, &tensors[1], &tensors[2], nullptr), FD_OK);
+      ASSERT_EQ(fd_broadcast(group, &tensors[1], count % 2, nullptr), FD_OK);
+      size_t wrong = 0;
+      for (size_t i = 0; i < count; ++i) {
+        wrong += mean[i] != (pair_value(0, i) + pair_value(1, i)) / 2 * 0.3F;
+        wrong += both[i] != pair_value(0, i) || both[count + i] != pair_value(1, i);
+        wrong += sent[i] != pair_value(count % 2, i);
+      }
+      EXPECT_EQ(wrong, 0U) << count;
+    }
+  });
+}
+
+}  // namespace
+}  // namespace fd::test
