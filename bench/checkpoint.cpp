@@ -60,7 +60,7 @@ flexdist::Params sharded_model(int64_t layers) {
   for (int64_t layer = 0; layer < layers; ++layer) {
     const std::string name = std::to_string(layer) + ".weight";
     fd_param param{sizeof param, name.c_str(), FD_F32, 2, {1024, 1024}};
-    param.init = FD_INIT_UNIFORM;
+    param.init = FD_INITIAL_UNIFORM;
     param.init_b = 1;
     check(fd_params_add(params.get(), &param, nullptr));
   }

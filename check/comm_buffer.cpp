@@ -55,7 +55,7 @@ void Memory::release() {
 fd_tensor Memory::vector(size_t offset, int64_t count, fd_dtype dtype) const {
   void* data = count == 0 ? nullptr : static_cast<std::byte*>(data_) + offset;
   return place_ == Place::kHost ? fd_host_vector(data, count, dtype)
-                                : fd_device_tensor(device_, data, 1, &count, dtype);
+                                : fd_device_vector(device_, data, count, dtype);
 }
 
 void Memory::upload(fd_stream* stream, size_t bytes) const {

@@ -96,7 +96,7 @@ const fd_tensor* Trial::put(const Array& array, Layout layout, fd_dtype dtype) {
   const int64_t size = (span + 2 * kGuardElements) * width;
   const int64_t first = (kGuardElements + (layout == Layout::kReversed ? span - 1 : 0)) * width;
   void* memory = allocate(size, FD_MEMORY_DEVICE);
-  buffer.bytes = fd_device_tensor(device_, memory, 1, &size, FD_U8);
+  buffer.bytes = fd_device_vector(device_, memory, size, FD_U8);
   tensor.data = array.size() == 0 ? nullptr : static_cast<char*>(memory) + first;
 
   // The guards are huge as floats and differ between buffers, so reading or copying one shows.

@@ -108,7 +108,7 @@ Chart chart_of(const fd_schedule* schedule, const std::string& name, fd_schedule
 }
 
 std::string csv_of(const fd_schedule* schedule, uint32_t flags) {
-  size_t size = 0;
+  int64_t size = 0;
   check(fd_schedule_to_csv(schedule, flags, nullptr, 0, &size));
   std::string text(size, '\0');
   check(fd_schedule_to_csv(schedule, flags, text.data(), size, &size));

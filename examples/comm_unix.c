@@ -141,7 +141,7 @@ static fd_status test(void* self, void* handle, fd_comm_progress* progress) {
   (void)self;
   Message* m = handle;
   const uint64_t header = sizeof m->length;
-  *progress = FD_COMM_STALLED;
+  *progress = FD_PROGRESS_STALLED;
   if (*m->queue != m) return FD_OK;
   while (m->moved < header || m->moved < header + m->length) {
     char* at = m->moved < header ? (char*)&m->length + m->moved : m->data + (m->moved - header);
@@ -151,11 +151,11 @@ static fd_status test(void* self, void* handle, fd_comm_progress* progress) {
     if (n < 0 && errno == EAGAIN) return FD_OK;
     if (n <= 0) return core->fail(FD_ERR_PEER_LOST, "a Unix socket was closed");
     m->moved += n;
-    *progress = FD_COMM_ADVANCED;
+    *progress = FD_PROGRESS_ADVANCED;
   }
   *m->queue = m->next;
   free(m);
-  *progress = FD_COMM_DONE;
+  *progress = FD_PROGRESS_DONE;
   return FD_OK;
 }
 

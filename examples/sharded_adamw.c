@@ -144,7 +144,7 @@ static const struct {
 } tensors[] = {{0, MATRIX}, {MATRIX, WIDTH}}; /* A layer's. */
 
 static fd_tensor on_gpu(bf16* data, int64_t count) {
-  return fd_device_tensor(gpu, data, 1, &count, FD_BF16);
+  return fd_device_vector(gpu, data, count, FD_BF16);
 }
 
 static void follow(fd_stream* later, fd_stream* earlier, fd_event* event) {

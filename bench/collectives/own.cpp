@@ -94,7 +94,7 @@ class Own final : public Subject {
     return fd_host_vector(buffer.host, buffer.count, dtype_);
   }
   [[nodiscard]] fd_tensor tensor_of(const Buffer& buffer) const {
-    return device_ != nullptr ? fd_device_tensor(device_, buffer.data, 1, &buffer.count, dtype_)
+    return device_ != nullptr ? fd_device_vector(device_, buffer.data, buffer.count, dtype_)
                               : on_host(buffer);
   }
   void copy(const fd_tensor& from, const fd_tensor& to) const {

@@ -55,7 +55,7 @@ void plan_message(Plan& plan, const Exchange& x, bool first_piece) {
   plan.task.single_post = true;
 }
 
-// FD_COMM_CAN_POST and FD_COMM_CAN_RUN.
+// FD_CAN_POST and FD_CAN_RUN.
 int native_support(const Plan& plan, const Team& team, const Exchange& x, const fd_comm_op& op) {
   if (team.link == nullptr || x.uneven()) return 0;
   if (plan.fabric.deterministic && is_reduction(x.kind)) return 0;
@@ -66,9 +66,9 @@ void plan_on_team(Plan& plan, const Team& team, const Exchange& x) {
   const fd_comm_op op = plan.native(x);
   const int support = native_support(plan, team, x, op);
   const size_t run = plan.mark();
-  const bool may_run = (support & FD_COMM_CAN_RUN) != 0 && &team == &plan.fabric.everyone;
+  const bool may_run = (support & FD_CAN_RUN) != 0 && &team == &plan.fabric.everyone;
   if (may_run) plan.add(step::RunIfAgreed{team.link, op, 0});
-  if ((support & FD_COMM_CAN_POST) != 0) {
+  if ((support & FD_CAN_POST) != 0) {
     plan.add(step::Post{team.link, op});
     plan.await_all();
     plan.task.single_post = true;
@@ -124,7 +124,7 @@ bool plan_plugin_check(Plan& plan, const Exchange& x) {
   const Team& team = plan.fabric.everyone;
   fd_comm_op op = plan.native(x);
   const bool whole =
-      x.kind == FD_COMM_BARRIER || (native_support(plan, team, x, op) & FD_COMM_CAN_POST) != 0;
+      x.kind == FD_COMM_BARRIER || (native_support(plan, team, x, op) & FD_CAN_POST) != 0;
   if (!whole) op = plan.native({});
   if (plan.fabric.checking) plan.task.sign(op);
   if (whole || plan.fabric.checking) {
@@ -141,7 +141,7 @@ bool plan_check(Plan& plan, const Exchange& x, bool may_block) {
   if (team.link != nullptr && team.link->has(FD_COMM_CHECKS)) {
     if (plan_plugin_check(plan, x)) return true;
   } else if (fabric.checking || x.kind == FD_COMM_BARRIER ||
-             (native_support(plan, team, x, plan.native(x)) & FD_COMM_CAN_RUN) != 0) {
+             (native_support(plan, team, x, plan.native(x)) & FD_CAN_RUN) != 0) {
     if (plan_greeting(plan, x, may_block)) return true;
   }
   if (fabric.checking && x.uneven() && x.kind == FD_COMM_ALL_TO_ALL) plan_part_check(plan);

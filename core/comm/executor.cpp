@@ -125,8 +125,8 @@ bool Executor::run(Task& task, const step::Await& step) {
   size_t kept = 0;
   for (const Transfer& transfer : task.transfers) {
     const fd_comm_progress progress = transfer.link->test(transfer.handle);
-    task.moved |= progress != FD_COMM_STALLED;
-    if (progress != FD_COMM_DONE) task.transfers[kept++] = transfer;
+    task.moved |= progress != FD_PROGRESS_STALLED;
+    if (progress != FD_PROGRESS_DONE) task.transfers[kept++] = transfer;
   }
   task.transfers.resize(kept);
   return kept == 0 || task.transfers.front().step >= step.mark;
@@ -152,7 +152,7 @@ bool Executor::run(Task&, const step::Copy& step) {
   }
   const auto bytes_at = [&](const char* data, bool on_device) {
     char* address = const_cast<char*>(data);
-    return on_device ? fd_device_tensor(device_, address, 1, &step.bytes, FD_U8)
+    return on_device ? fd_device_vector(device_, address, step.bytes, FD_U8)
                      : fd_host_vector(address, step.bytes, FD_U8);
   };
   const fd_tensor in = bytes_at(step.in, step.from_device);

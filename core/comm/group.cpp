@@ -137,7 +137,7 @@ void* fd_group::alloc(int64_t bytes) {
     if (fd_device* device = engine_->fabric().device.get()) {
       source = Source::kDevice;
       data = device->alloc(bytes, FD_MEMORY_DEVICE);
-      const fd_tensor all = fd_device_tensor(device, data, 1, &bytes, FD_U8);
+      const fd_tensor all = fd_device_vector(device, data, bytes, FD_U8);
       fd::check(fd_fill(&device->default_stream, 0, &all));
       fd::check(fd_stream_synchronize(&device->default_stream));
     } else if ((data = engine_->alloc(bytes)) == nullptr) {

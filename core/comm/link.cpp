@@ -51,7 +51,7 @@ Link::Link(const Plugin& plugin, fd_comm_setup setup, Watch& watch, std::string 
 
 int Link::supports(const fd_comm_op& op) const {
   if (table_.supports == nullptr) return 0;
-  const int usable = FD_COMM_CAN_POST | (table_.run != nullptr ? FD_COMM_CAN_RUN : 0);
+  const int usable = FD_CAN_POST | (table_.run != nullptr ? FD_CAN_RUN : 0);
   return table_.supports(comm_, &op) & usable;
 }
 

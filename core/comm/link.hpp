@@ -28,7 +28,7 @@ class Link {
   [[nodiscard]] const std::string& name() const { return name_; }
   [[nodiscard]] bool has(fd_comm_flags flag) const { return (flags_ & flag) != 0; }
 
-  // FD_COMM_CAN_POST and FD_COMM_CAN_RUN.
+  // FD_CAN_POST and FD_CAN_RUN.
   [[nodiscard]] int supports(const fd_comm_op& op) const;
 
   // Returns null if the operation is done already. In stream order, posts gather until flush().
@@ -41,7 +41,7 @@ class Link {
   void flush();
 
   fd_comm_progress test(void* handle) {
-    fd_comm_progress progress = FD_COMM_STALLED;
+    fd_comm_progress progress = FD_PROGRESS_STALLED;
     check(table_.test(comm_, handle, &progress));
     return progress;
   }

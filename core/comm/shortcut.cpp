@@ -59,7 +59,7 @@ bool Engine::take_shortcut(const Submission& submission) {
     const Lock lock(*this);
     if (watch().ledger().pending.get() > 0 || watch().broken()) return false;
     const bool native = message || call.kind == FD_COMM_BARRIER;
-    if (!native && (shortcut_->supports(op) & FD_COMM_CAN_POST) == 0) return false;
+    if (!native && (shortcut_->supports(op) & FD_CAN_POST) == 0) return false;
 
     Task& task = next_task(call);
     if (message || fabric_.checking) task.sign(op);
@@ -98,8 +98,8 @@ bool Engine::ends_soon(void* handle) {
       cpu_relax();
     }
     const fd_comm_progress progress = shortcut_->test(handle);
-    if (progress == FD_COMM_DONE) return true;
-    if (progress == FD_COMM_ADVANCED) stalled = 0;
+    if (progress == FD_PROGRESS_DONE) return true;
+    if (progress == FD_PROGRESS_ADVANCED) stalled = 0;
   }
   return false;
 }

@@ -76,6 +76,10 @@ fd_status fd_device_dealloc(fd_device* device, void* data) {
   return fd::guard(__func__, [&] { fd::not_null(device, "device").dealloc(data); });
 }
 
+fd_tensor fd_device_vector(const fd_device* device, void* data, int64_t count, fd_dtype dtype) {
+  return fd_device_tensor(device, data, 1, &count, dtype);
+}
+
 fd_tensor fd_device_tensor(const fd_device* device, void* data, int32_t ndim, const int64_t* shape,
                            fd_dtype dtype) {
   if (device == nullptr) return fd_host_tensor(data, -1, nullptr, dtype);

@@ -73,8 +73,8 @@ std::string facts_of(const fd_params& set, const Param& param, const Param* prev
       shape_text(param.box.memory_order()), ";its values in ", owner(param.callers_value),
       " storage;its ", fd_dtype_name(param.grad_dtype), " gradient in ", owner(param.callers_grad),
       " storage;its tensors on the ", set.place.is_host() ? "host" : "device", ";init ", given.init,
-      given.init >= FD_INIT_CONSTANT ? cat(" from ", given.init_a, " and ", given.init_b) : "",
-      given.init >= FD_INIT_UNIFORM ? cat(" with the seed ", set.options.seed) : "",
+      given.init >= FD_INITIAL_CONSTANT ? cat(" from ", given.init_a, " and ", given.init_b) : "",
+      given.init >= FD_INITIAL_UNIFORM ? cat(" with the seed ", set.options.seed) : "",
       set.options.sharding != FD_SHARD_FULL ? ""
       : starts                              ? ";it first in its layer"
                                             : ";it in the layer of the one before");

@@ -40,11 +40,11 @@ fd_tensor checked_storage(const fd_tensor* tensor, const char* what, const Box& 
 }
 
 void check_init(const fd_param& given) {
-  require(given.init >= FD_INIT_KEEP && given.init <= FD_INIT_NORMAL, "init is ", given.init,
-          ", which is no FD_INIT_* constant");
-  if (given.init < FD_INIT_UNIFORM) return;
+  require(given.init >= FD_INITIAL_KEEP && given.init <= FD_INITIAL_NORMAL, "init is ", given.init,
+          ", which is no FD_INITIAL_* constant");
+  if (given.init < FD_INITIAL_UNIFORM) return;
   require(is_float(given.dtype), "random initial values need a floating-point type");
-  const double least = given.init == FD_INIT_UNIFORM ? given.init_a : 0;
+  const double least = given.init == FD_INITIAL_UNIFORM ? given.init_a : 0;
   require(std::isfinite(given.init_a) && std::isfinite(given.init_b) && given.init_b >= least,
           "init_a and init_b are ", given.init_a, " and ", given.init_b,
           ", but must be finite, and init_b at least ", least);

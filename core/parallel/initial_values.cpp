@@ -20,8 +20,8 @@ double unit_random(uint64_t key, uint64_t counter) {
 }
 
 double initial_value(const fd_param& given, uint64_t key, uint64_t index) {
-  if (given.init == FD_INIT_CONSTANT) return given.init_a;
-  if (given.init == FD_INIT_UNIFORM) {
+  if (given.init == FD_INITIAL_CONSTANT) return given.init_a;
+  if (given.init == FD_INITIAL_UNIFORM) {
     return given.init_a + (given.init_b - given.init_a) * unit_random(key, index);
   }
   const double radius = std::sqrt(-2 * std::log(1 - unit_random(key, 2 * index)));
@@ -73,7 +73,7 @@ void scatter_range(const Place& place, const Param& param, Range range, const fd
 void set_initial_values(const fd_params& set) {
   std::vector<double> numbers;
   for (const Param& param : set.params) {
-    if (param.given.init == FD_INIT_KEEP) continue;
+    if (param.given.init == FD_INITIAL_KEEP) continue;
     const uint64_t key = hash_bytes(&set.options.seed, sizeof set.options.seed,
                                     hash_bytes(param.name.data(), param.name.size()));
     for (int64_t start = param.kept.begin; start < param.kept.end; start += kInitChunk) {

@@ -156,8 +156,7 @@ void fd_optimizer::use_averages(bool use, fd_stream* given) {
 
 fd_step_report fd_optimizer::report() const {
   if (check_) return check_->report();
-  fd::fail(FD_ERR_STATE,
-           "the gradients are not measured; set clip_norm or FD_OPTIMIZER_SKIP_NONFINITE");
+  fd::fail(FD_ERR_STATE, "the gradients are not measured; set clip_norm or FD_SKIP_NONFINITE");
 }
 
 void fd_optimizer::require_raw_values() const {

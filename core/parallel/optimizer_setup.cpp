@@ -19,7 +19,7 @@ void settle_option(double& value, const char* name, double fallback, double limi
 fd_optimizer_options settled_options(fd_optimizer_options options) {
   require(options.kind >= FD_OPTIMIZER_SGD && options.kind <= FD_OPTIMIZER_CUSTOM, "kind is ",
           options.kind, ", which is no FD_OPTIMIZER_* constant");
-  require(options.flags <= FD_OPTIMIZER_SKIP_NONFINITE, "flags is ", options.flags,
+  require(options.flags <= FD_SKIP_NONFINITE, "flags is ", options.flags,
           ", which has unknown bits");
   const bool custom = options.kind == FD_OPTIMIZER_CUSTOM;
   require(custom == (options.update != nullptr),
@@ -60,7 +60,7 @@ fd_optimizer::fd_optimizer(fd_params& set, const fd_optimizer_options& given)
   set.require_committed();
   options_.state_count = static_cast<int32_t>(roles_.size());
   if (averages()) roles_.emplace_back("average");
-  if (options_.clip_norm > 0) options_.flags |= FD_OPTIMIZER_SKIP_NONFINITE;
+  if (options_.clip_norm > 0) options_.flags |= FD_SKIP_NONFINITE;
   check_params();
   allocate();
   if (options_.flags != 0) check_.emplace(set, options_.clip_norm);

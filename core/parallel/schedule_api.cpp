@@ -76,14 +76,16 @@ fd_status fd_schedule_new(const char* name, const fd_schedule_options* options,
   });
 }
 
-fd_status fd_schedule_from_csv(const void* bytes, size_t size, const fd_schedule_options* options,
+fd_status fd_schedule_from_csv(const void* bytes, int64_t size, const fd_schedule_options* options,
                                fd_schedule** schedule) {
   return fd::guard(__func__, [&] {
     using namespace fd::pipeline;
     fd::not_null(schedule, "schedule") = nullptr;
     fd::require(bytes != nullptr || size == 0, "bytes is a null pointer");
-    *schedule = new fd_schedule(parse_csv({static_cast<const char*>(bytes), size}),
-                                read_schedule_options(options));
+    fd::require(size >= 0, "size is ", size, ", but must not be negative");
+    *schedule =
+        new fd_schedule(parse_csv({static_cast<const char*>(bytes), static_cast<size_t>(size)}),
+                        read_schedule_options(options));
   });
 }
 
@@ -97,14 +99,14 @@ fd_status fd_schedule_load(const char* name_or_path, const fd_schedule_options* 
 }
 
 fd_status fd_schedule_to_csv(const fd_schedule* schedule, uint32_t flags, char* buffer,
-                             size_t capacity, size_t* size) {
+                             int64_t capacity, int64_t* size) {
   return fd::guard(__func__, [&] {
     fd::require(flags <= FD_CSV_MESSAGES, "flags is ", flags, ", which has unknown bits");
     fd::require(buffer != nullptr || capacity == 0, "buffer is a null pointer");
     const std::string text =
         fd::pipeline::write_csv(fd::not_null(schedule, "schedule"), flags != 0);
-    fd::not_null(size, "size") = text.size();
-    if (text.size() <= capacity) text.copy(buffer, capacity);
+    fd::not_null(size, "size") = std::ssize(text);
+    if (*size <= capacity) text.copy(buffer, capacity);
   });
 }
 

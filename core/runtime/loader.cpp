@@ -41,7 +41,8 @@ constexpr fd_services kServices{
     fd_last_error,
     setting_for_plugin,
     reduce,
-    [](const fd_tensor* in, const fd_tensor* out) { copy_host(*in, *out); }};
+    [](const fd_tensor* in, const fd_tensor* out) { copy_host(*in, *out); },
+    fd_dtype_size};
 
 const char* plugin_variable(fd_plugin_kind kind) {
   return kind == FD_PLUGIN_COMM ? "FD_COMM" : "FD_COMPUTE";

@@ -33,8 +33,9 @@ constexpr fd_comm_table kTable = {
                void** handle) { return guard([&] { *handle = self(comm).post(*op); }); },
     .test =
         [](void* comm, void* handle, fd_comm_progress* progress) {
-          return guard(
-              [&] { *progress = self(comm).test(handle) ? FD_COMM_DONE : FD_COMM_STALLED; });
+          return guard([&] {
+            *progress = self(comm).test(handle) ? FD_PROGRESS_DONE : FD_PROGRESS_STALLED;
+          });
         },
     .abort =
         [](void* comm) {

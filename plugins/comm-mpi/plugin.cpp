@@ -40,8 +40,9 @@ constexpr fd_comm_table kTable = {
                void** handle) { return guard([&] { *handle = self(comm).post(*op); }); },
     .test =
         [](void* comm, void* handle, fd_comm_progress* progress) {
-          return guard(
-              [&] { *progress = self(comm).test(handle) ? FD_COMM_DONE : FD_COMM_STALLED; });
+          return guard([&] {
+            *progress = self(comm).test(handle) ? FD_PROGRESS_DONE : FD_PROGRESS_STALLED;
+          });
         },
     .abort = [](void* comm) { self(comm).abort(); },
     .wait =
@@ -50,7 +51,7 @@ constexpr fd_comm_table kTable = {
         },
     .interrupt = [](void* comm) { self(comm).interrupt(); },
     .supports = [](void* comm, const fd_comm_op* op) -> int32_t {
-      return is_native(self(comm), *op) ? FD_COMM_CAN_RUN : 0;
+      return is_native(self(comm), *op) ? FD_CAN_RUN : 0;
     },
     .run = run,
     .meet =

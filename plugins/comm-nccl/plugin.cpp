@@ -31,12 +31,12 @@ fd_status post(void* comm, const fd_comm_op* op, void** handle) {
 }
 
 fd_status test(void* comm, void* /*handle*/, fd_comm_progress* progress) {
-  *progress = FD_COMM_STALLED;
+  *progress = FD_PROGRESS_STALLED;
   return plugin::guard([&] { communicator(comm).poll(); });
 }
 
 int32_t supports(void* comm, const fd_comm_op* op) {
-  return translate(*op, communicator(comm).size()) ? FD_COMM_CAN_POST : 0;
+  return translate(*op, communicator(comm).size()) ? FD_CAN_POST : 0;
 }
 
 constexpr fd_comm_table kCommTable{

@@ -140,11 +140,11 @@ bool Collective::ready() const {
 }
 
 fd_comm_progress Collective::advance() {
-  for (fd_comm_progress progress = FD_COMM_STALLED;; progress = FD_COMM_ADVANCED) {
+  for (fd_comm_progress progress = FD_PROGRESS_STALLED;; progress = FD_PROGRESS_ADVANCED) {
     if (!all_arrived()) return progress;
     if (consume()) {
       exposed_.reset();
-      return FD_COMM_DONE;
+      return FD_PROGRESS_DONE;
     }
     publish();
   }

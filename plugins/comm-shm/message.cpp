@@ -39,16 +39,16 @@ bool Mailroom::Message::ready() const {
 }
 
 fd_comm_progress Mailroom::Message::advance() {
-  fd_comm_progress progress = FD_COMM_STALLED;
+  fd_comm_progress progress = FD_PROGRESS_STALLED;
   // At most once round the ring, so that a long message doesn't hold up the one coming back.
   for (int cell = 0; cell < Segment::kCells && ready(); ++cell) {
     const bool last = op_.kind == FD_COMM_SEND ? write_cell() : read_cell();
     segment_.wake(op_.peer);
-    progress = FD_COMM_ADVANCED;
+    progress = FD_PROGRESS_ADVANCED;
     if (last) {
       ++end_->finished;
       room_.idle_.push_back(this);
-      return FD_COMM_DONE;
+      return FD_PROGRESS_DONE;
     }
   }
   return progress;

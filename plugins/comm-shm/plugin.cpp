@@ -63,7 +63,7 @@ fd_status post(void* comm, const fd_comm_op* op, void** handle) {
     } else {
       self(comm).collective.start(*op);
     }
-    if (operation->advance() != FD_COMM_DONE) *handle = operation;
+    if (operation->advance() != FD_PROGRESS_DONE) *handle = operation;
   });
 }
 
@@ -101,7 +101,7 @@ constexpr fd_comm_table kTable{
     .abort = [](void* comm) { self(comm).buffers.abort(self(comm).collective.exposed()); },
     .wait = wait,
     .interrupt = interrupt,
-    .supports = [](void*, const fd_comm_op*) -> int32_t { return FD_COMM_CAN_POST; },
+    .supports = [](void*, const fd_comm_op*) -> int32_t { return FD_CAN_POST; },
     .alloc = alloc,
     .dealloc = [](void* comm, void* data) { self(comm).buffers.dealloc(data); },
 };

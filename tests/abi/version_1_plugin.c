@@ -66,7 +66,7 @@ static fd_status test(void* comm, void* handle, fd_comm_progress* progress) {
   Letter* letter = receive->place == taken[from][channel] ? letters[from][channel] : NULL;
   if (letter != NULL) letters[from][channel] = letter->next;
   pthread_mutex_unlock(&mutex);
-  *progress = letter != NULL ? FD_COMM_DONE : FD_COMM_STALLED;
+  *progress = letter != NULL ? FD_PROGRESS_DONE : FD_PROGRESS_STALLED;
   if (letter == NULL) return FD_OK;
   ++taken[from][channel];
   memcpy(receive->op.out, letter->bytes, letter->size);

@@ -78,9 +78,9 @@ class GlooPlugin : public testing::Test {
   // A wait that misses its wake-up outlasts the test.
   fd_status finish(int rank, void* handle, void* beside = nullptr) {
     const std::array handles = {handle, beside};
-    for (fd_comm_progress progress = FD_COMM_STALLED; handle != nullptr;) {
+    for (fd_comm_progress progress = FD_PROGRESS_STALLED; handle != nullptr;) {
       if (const fd_status status = table.test(comms[rank], handle, &progress)) return status;
-      if (progress == FD_COMM_DONE) break;
+      if (progress == FD_PROGRESS_DONE) break;
       table.wait(comms[rank], handles.data(), beside != nullptr ? 2 : 1, 3000);
     }
     return FD_OK;

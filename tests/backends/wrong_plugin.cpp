@@ -36,7 +36,7 @@ const fd_plugin* fd_plugin_entry(const fd_services* services) {
   static fd_comm_table table = *honest;
   table.post = post_wrongly;
   table.supports = [](void* comm, const fd_comm_op* op) -> int32_t {
-    return honest->supports(comm, op) & FD_COMM_CAN_POST;
+    return honest->supports(comm, op) & FD_CAN_POST;
   };
   plugin.name = "wrong";
   plugin.table = &table;

@@ -23,7 +23,7 @@ class CountingBox {
     void* data = nullptr;
     check(fd_device_alloc(device_, std::ssize(host_) * 4, FD_MEMORY_DEVICE, &data));
     const int64_t count = std::ssize(host_);
-    flat_ = fd_device_tensor(device_, data, 1, &count, FD_I32);
+    flat_ = fd_device_vector(device_, data, count, FD_I32);
     box_.data = fd_device_tensor(device_, data, 3, shape, FD_I32);
     for (int64_t d = 0, stride = 1; reversed && d < 3; stride *= shape[d++]) {
       box_.data.strides[d] = stride;

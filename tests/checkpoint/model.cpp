@@ -72,7 +72,7 @@ Model::Model(fd_group* group, const Layout& layout, uint64_t seed, int64_t width
     const int64_t channels_last[] = {30, 1, 15, 3};
     if (param.ndim == 4 && layout.data != 3) param.strides = channels_last;
     param.replicas = replicas;
-    param.init = FD_INIT_NORMAL;
+    param.init = FD_INITIAL_NORMAL;
     param.init_b = 1;
     param.flags = weight.flags;
     check(fd_params_add(params.get(), &param, nullptr));

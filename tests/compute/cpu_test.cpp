@@ -118,7 +118,7 @@ TEST(Devices, LastUntilTheirStreamsAreGone) {
   void* data = nullptr;
   const int64_t count = 1;
   check(fd_device_alloc(device.get(), 4, FD_MEMORY_DEVICE, &data));
-  const fd_tensor x = fd_device_tensor(device.get(), data, 1, &count, FD_F32);
+  const fd_tensor x = fd_device_vector(device.get(), data, count, FD_F32);
   device.reset();
   float value = 0;
   const fd_tensor host = flexdist::host_vector(&value, 1);

@@ -34,7 +34,7 @@ fd_status double_first_element(void* data) {
 TEST_F(Sim, FreshMemoryIsNan) {
   const int64_t count = 3;
   const fd_tensor fresh =
-      fd_device_tensor(device.get(), trial.allocate(12, FD_MEMORY_DEVICE), 1, &count, FD_F32);
+      fd_device_vector(device.get(), trial.allocate(12, FD_MEMORY_DEVICE), count, FD_F32);
   float values[3] = {};
   const fd_tensor host = flexdist::host_vector(values);
   check(fd_copy(stream, &fresh, &host));

@@ -68,7 +68,7 @@ bool read_rendezvous(std::string_view input) {
 }
 
 std::string csv_of(const fd_schedule* schedule, uint32_t flags) {
-  size_t size = 0;
+  int64_t size = 0;
   flexdist::check(fd_schedule_to_csv(schedule, flags, nullptr, 0, &size));
   std::string text(size, '\0');
   flexdist::check(fd_schedule_to_csv(schedule, flags, text.data(), size, &size));

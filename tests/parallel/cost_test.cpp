@@ -29,7 +29,7 @@ class EqualLayers {
     for (std::string& name : names) {
       name = std::to_string(params.size());
       params.push_back(param_of(name.c_str(), {width, width}));
-      params.back().init = FD_INIT_CONSTANT;
+      params.back().init = FD_INITIAL_CONSTANT;
     }
     set_ = commit(rig.group, params, {sizeof(fd_params_options), 0, 0, sharding});
     reducer_ = make<flexdist::Reducer>(fd_reducer_new, set_.get(), nullptr);

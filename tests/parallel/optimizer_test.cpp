@@ -14,7 +14,7 @@ constexpr fd_sharding kShardings[] = {FD_SHARD_NONE, FD_SHARD_OPTIMIZER, FD_SHAR
 
 fd_param ones_param(const char* name, int64_t count, fd_group* replicas = nullptr) {
   fd_param param = param_of(name, {count});
-  param.init = FD_INIT_CONSTANT;
+  param.init = FD_INITIAL_CONSTANT;
   param.init_a = 1;
   param.replicas = replicas;
   return param;
@@ -104,7 +104,7 @@ TEST_P(Optimizer, OneRanksInfinityMakesEveryRankSkipAndSaySo) {
       for (const fd_sharding sharding : kShardings) {
         Learner learner(rig, {ones_param("w", 2, replicas)}, sharding,
                         {.kind = FD_OPTIMIZER_ADAMW,
-                         .flags = FD_OPTIMIZER_SKIP_NONFINITE,
+                         .flags = FD_SKIP_NONFINITE,
                          .weight_decay = -1,
                          .smoothing = 0.1});
         check(learner.step({{1, rig.rank == 1 ? INFINITY : 1}}));

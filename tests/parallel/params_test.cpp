@@ -5,7 +5,8 @@
 namespace fd::test {
 namespace {
 
-fd_param random_param(const char* name, const Shape& shape, fd_init_kind init, double a, double b) {
+fd_param random_param(const char* name, const Shape& shape, fd_initial_kind init, double a,
+                      double b) {
   fd_param param = param_of(name, shape);
   param.init = init;
   param.init_a = a;
@@ -31,13 +32,14 @@ double mean_product(const Numbers& a, const Numbers& b, size_t lag = 0) {
 TEST(InitialValues, HaveTheirDistributionsAndAreUnrelated) {
   const Shape shape{100'000};
   const Numbers ones(shape[0], 1);
-  const Numbers uniform = drawn_on_one_rank(random_param("0.w", shape, FD_INIT_UNIFORM, -1, 3), 0);
+  const Numbers uniform =
+      drawn_on_one_rank(random_param("0.w", shape, FD_INITIAL_UNIFORM, -1, 3), 0);
   EXPECT_NEAR(*std::min_element(uniform.begin(), uniform.end()), -1, 1e-3);
   EXPECT_NEAR(*std::max_element(uniform.begin(), uniform.end()), 3, 1e-3);
   EXPECT_NEAR(mean_product(uniform, ones), 1, 0.02);
 
   const auto normal = [&](const char* name, uint64_t seed) {
-    return drawn_on_one_rank(random_param(name, shape, FD_INIT_NORMAL, 0, 2), seed);
+    return drawn_on_one_rank(random_param(name, shape, FD_INITIAL_NORMAL, 0, 2), seed);
   };
   const Numbers first = normal("0.w", 1);
   EXPECT_NEAR(mean_product(first, ones), 0, 0.03);
@@ -53,7 +55,7 @@ FD_ANYWHERE(Params);
 
 TEST_P(Params, InitialValuesAreTheSameInEveryLayout) {
   const Shape shape{70, 41, 5, 7};
-  const fd_param whole = random_param("w", shape, FD_INIT_UNIFORM, -1, 1);
+  const fd_param whole = random_param("w", shape, FD_INITIAL_UNIFORM, -1, 1);
   const Numbers expected = drawn_on_one_rank(whole, 5);
   on_rigs(3, GetParam(), [&](Rig& rig) {
     fd_params_options options{sizeof options, 5};
@@ -101,7 +103,7 @@ TEST(Commit, NamesHowReplicasDifferOnEveryRank) {
   on_rigs(3, Where::kCpu, [](Rig& rig) {
     using Change = void (*)(std::vector<fd_param>&, fd_params_options&);
     const auto expect = [&](const char* message, Change change) {
-      std::vector params{random_param("a", {4}, FD_INIT_NORMAL, 0, 1), param_of("b", {2, 3})};
+      std::vector params{random_param("a", {4}, FD_INITIAL_NORMAL, 0, 1), param_of("b", {2, 3})};
       auto options = sized<fd_params_options>();
       if (rig.rank == 2) change(params, options);
       const auto set = make<flexdist::Params>(fd_params_new, rig.group, &options);
@@ -184,7 +186,8 @@ TEST(ParamsAdd, RefusesABadDescriptionAndKeepsTheSet) {
   expect("from 1 on in dimension 1", [](fd_param& p) { p.box_offset[1] = 1; });
   expect("floating-point", [](fd_param& p) { p.dtype = FD_I32; });
   expect("unknown bits", [](fd_param& p) { p.flags = 64; });
-  expect("must be finite", [](fd_param& p) { p = random_param("w", {}, FD_INIT_NORMAL, 0, NAN); });
+  expect("must be finite",
+         [](fd_param& p) { p = random_param("w", {}, FD_INITIAL_NORMAL, 0, NAN); });
   expect("not a dense layout", [&](fd_param& p) { p.strides = overlapping.data(); });
   expect("grad is f64[3, 2], but the box is [2, 3]", [&](fd_param& p) { p.grad = &transposed; });
   expect("but dtype is f32", [&](fd_param& p) { p.value = &own; });

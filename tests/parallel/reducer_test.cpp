@@ -178,7 +178,7 @@ TEST_P(FullSharding, LayersMayBeVisitedInAnyOrderOrNotAtAll) {
     std::vector<fd_param> params;
     for (int i = 0; i < 4; ++i) {
       params.push_back(param_of(names[i], {100 - 20 * i}));
-      params[i].init = FD_INIT_CONSTANT;
+      params[i].init = FD_INITIAL_CONSTANT;
       params[i].init_a = 1 + i;
     }
     const auto set = commit(rig.group, params, {sizeof(fd_params_options), 0, 0, FD_SHARD_FULL});

@@ -20,7 +20,7 @@ inline flexdist::Schedule from_csv(const std::string& text) {
 }
 
 inline std::string csv_of(const flexdist::Schedule& schedule, uint32_t flags = 0) {
-  size_t size = 0;
+  int64_t size = 0;
   flexdist::check(fd_schedule_to_csv(schedule.get(), flags, nullptr, 0, &size));
   std::string text(size, '?');
   flexdist::check(fd_schedule_to_csv(schedule.get(), flags, text.data(), size, &size));

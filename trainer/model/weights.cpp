@@ -22,12 +22,12 @@ void declare_parameter(const PlannedLayer& layer, const NamedShape& parameter, c
   if (!strides.empty()) param.strides = strides.data();
 
   if (layer.spec.kind == LayerKind::kEmbedding) {
-    param.init = FD_INIT_NORMAL;
+    param.init = FD_INITIAL_NORMAL;
     param.init_b = 1;
   } else {
     const Shape& weight = layer.parameters[0].shape;
     const int64_t fan_in = element_count(weight) / weight[0];
-    param.init = FD_INIT_UNIFORM;
+    param.init = FD_INITIAL_UNIFORM;
     param.init_b = 1 / std::sqrt(static_cast<double>(fan_in));
     param.init_a = -param.init_b;
   }

@@ -21,7 +21,7 @@ Layout plan_together(fd_group* world, const Task& task) {
 fd_optimizer_options optimizer_options(const Settings& settings) {
   auto options = flexdist::sized<fd_optimizer_options>();
   options.kind = settings.optimizer;
-  options.flags = FD_OPTIMIZER_SKIP_NONFINITE;
+  options.flags = FD_SKIP_NONFINITE;
   options.momentum = settings.momentum;
   options.clip_norm = settings.clip_norm;
   options.smoothing = settings.smoothing;

@@ -98,10 +98,10 @@ enum {
 
 /* What `test` found. */
 typedef int32_t fd_comm_progress;
-enum { FD_COMM_STALLED = 0, FD_COMM_ADVANCED = 1, FD_COMM_DONE = 2 };
+enum { FD_PROGRESS_STALLED = 0, FD_PROGRESS_ADVANCED = 1, FD_PROGRESS_DONE = 2 };
 
 /* What `supports` answers; they may be combined. */
-enum { FD_COMM_CAN_POST = 1, FD_COMM_CAN_RUN = 2 };
+enum { FD_CAN_POST = 1, FD_CAN_RUN = 2 };
 
 /* After any failure of post, test, wait or run, the core calls only `abort`, `dealloc` and
  * `destroy`. Fail with FD_ERR_PEER_LOST when a connection ends, and the core names the culprit. */
@@ -117,7 +117,7 @@ typedef struct fd_comm_table {
   void (*destroy)(void* comm);
   /* Starts an operation without blocking. Leaves `*handle` NULL if it is done already. */
   fd_status (*post)(void* comm, const fd_comm_op* op, void** handle);
-  /* Advances an operation without blocking. FD_COMM_DONE releases the handle. */
+  /* Advances an operation without blocking. FD_PROGRESS_DONE releases the handle. */
   fd_status (*test)(void* comm, void* handle, fd_comm_progress* progress);
   /* The group is broken. Drops all handles; once it returns, their buffers are never touched. */
   void (*abort)(void* comm);

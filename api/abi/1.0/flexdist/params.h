@@ -20,12 +20,12 @@ typedef struct fd_params fd_params;
 typedef struct fd_reducer fd_reducer;
 typedef struct fd_optimizer fd_optimizer;
 
-typedef int32_t fd_init_kind;
+typedef int32_t fd_initial_kind;
 enum {
-  FD_INIT_KEEP = 0,     /* The caller's values stay; the library's storage starts at zero. */
-  FD_INIT_CONSTANT = 1, /* init_a */
-  FD_INIT_UNIFORM = 2,  /* In [init_a, init_b), before it is rounded to the type. */
-  FD_INIT_NORMAL = 3    /* Mean init_a, standard deviation init_b. */
+  FD_INITIAL_KEEP = 0,     /* The caller's values stay; the library's storage starts at zero. */
+  FD_INITIAL_CONSTANT = 1, /* init_a */
+  FD_INITIAL_UNIFORM = 2,  /* In [init_a, init_b), before it is rounded to the type. */
+  FD_INITIAL_NORMAL = 3    /* Mean init_a, standard deviation init_b. */
 };
 
 /* A parameter, and the box of it that this rank holds. Shapes are PyTorch's. */
@@ -49,7 +49,7 @@ typedef struct fd_param {
   /* A dense layout for the library's storage, as ndim strides. NULL: row-major. */
   const int64_t* strides;
   /* Initial values depend only on the seed, the name and the index in the whole parameter. */
-  fd_init_kind init;
+  fd_initial_kind init;
   uint32_t flags; /* FD_PARAM_* */
   double init_a, init_b;
   /* FD_SHARD_FULL gathers a layer at a time: parameters in a row that have the same number here.
@@ -198,21 +198,21 @@ typedef fd_status (*fd_update_fn)(void* user, const fd_slice* slice);
 
 enum {
   /* If any gradient on any rank is not finite, all ranks skip the update and log a warning. */
-  FD_OPTIMIZER_SKIP_NONFINITE = 1
+  FD_SKIP_NONFINITE = 1
 };
 
 /* Where the default is not zero, a negative number asks for zero. */
 typedef struct fd_optimizer_options {
   size_t struct_size;
   fd_optimizer_kind kind;
-  uint32_t flags;      /* FD_OPTIMIZER_SKIP_NONFINITE */
+  uint32_t flags;      /* FD_SKIP_NONFINITE */
   double weight_decay; /* Default: 0.01 for AdamW, else 0. */
   double momentum;     /* SGD only. */
   double beta1;        /* Default: 0.9. */
   double beta2;        /* Default: 0.999. */
   double epsilon;      /* Default: 1e-8. */
   /* Scales the update's gradients so that their norm over the whole model is at most this, as
-   * torch.nn.utils.clip_grad_norm_ does. It implies FD_OPTIMIZER_SKIP_NONFINITE. 0: no clipping. */
+   * torch.nn.utils.clip_grad_norm_ does. It implies FD_SKIP_NONFINITE. 0: no clipping. */
   double clip_norm;
   /* Above 0, keeps averaged weights. They start from the values, and after step n = 1, 2, ...
    * become (1 - d) * average + d * value, with d = max(smoothing, 9 / (n + 10)). A skipped step
@@ -242,7 +242,7 @@ typedef struct fd_step_report {
   int32_t reserved;
 } fd_step_report;
 
-/* Needs clip_norm or FD_OPTIMIZER_SKIP_NONFINITE. Waits until the device has decided. */
+/* Needs clip_norm or FD_SKIP_NONFINITE. Waits until the device has decided. */
 FD_API fd_status fd_optimizer_report(fd_optimizer* optimizer, fd_step_report* report);
 
 /* Collective. With 1, puts the averaged weights in the values' place, to evaluate or read them;
