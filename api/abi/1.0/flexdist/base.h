@@ -12,7 +12,8 @@ extern "C" {
 #endif
 
 /* The ABI that these headers describe. A new minor version only adds. */
-enum { FD_ABI_MAJOR = 1, FD_ABI_MINOR = 0 };
+#define FD_ABI_MAJOR 1
+#define FD_ABI_MINOR 0
 
 typedef int32_t fd_status;
 enum {

@@ -107,7 +107,7 @@ enum { FD_CHECKPOINT_NEWEST = -1 };
 
 /* Collective. Finds the checkpoint of `step`, or the newest whole one, and checks every byte of it.
  * Damaged ones are passed over, each with a warning in rank 0's log. `*checkpoint` is NULL if there
- * is none at all. Gives FD_ERR_INVALID_ARGUMENT if there are only damaged ones, and
+ * is none at all. Gives FD_ERR_DAMAGED if there are only damaged ones, and
  * FD_ERR_UNSUPPORTED on meeting one of a newer format. */
 FD_API fd_status fd_checkpointer_find(fd_checkpointer* checkpointer, int64_t step,
                                       fd_checkpoint** checkpoint);

@@ -110,14 +110,16 @@ typedef struct fd_comm_table {
 
   /* Required. */
 
-  /* Collective. `*flags` starts at 0; but for FD_COMM_CALLER_THREAD it is the same on all ranks. */
+  /* Collective. `*flags` starts at 0; but for FD_COMM_CALLER_THREAD it is the same on all ranks.
+   * If it fails, `destroy` is not called. */
   fd_status (*create)(void* context, const fd_comm_setup* setup, void** comm, fd_comm_flags* flags);
   /* Not collective, and must not wait for other ranks. Nothing is pending, and unless `abort` came
    * first, the others have received all that this rank sent. */
   void (*destroy)(void* comm);
   /* Starts an operation without blocking. Leaves `*handle` NULL if it is done already. */
   fd_status (*post)(void* comm, const fd_comm_op* op, void** handle);
-  /* Advances an operation without blocking. FD_PROGRESS_DONE releases the handle. */
+  /* Advances an operation without blocking. FD_PROGRESS_DONE releases the handle. The core keeps
+   * testing every pending handle, so this need not advance any other. */
   fd_status (*test)(void* comm, void* handle, fd_comm_progress* progress);
   /* The group is broken. Drops all handles; once it returns, their buffers are never touched. */
   void (*abort)(void* comm);
@@ -131,7 +133,8 @@ typedef struct fd_comm_table {
    * waits a millisecond at a time. */
   void (*interrupt)(void* comm);
   /* Which of `post` and `run` can do this collective with the meaning of collectives.h, or 0. The
-   * answer is the same on all ranks, so it must not depend on the pointers. */
+   * answer is the same on all ranks, so it must not depend on the pointers. Answer 0 for a
+   * kind, type or reduction that your headers lack. */
   int32_t (*supports)(void* comm, const fd_comm_op* op);
   /* Does a collective and blocks, beyond the reach of `abort`. The core calls it only once it knows
    * that every rank is about to. If it sticks nevertheless, the core ends the process. */

@@ -54,7 +54,9 @@ FD_API fd_status fd_device_alloc(fd_device* device, int64_t bytes, fd_memory_kin
 /* Waits for the device's enqueued work, then frees. `data` may be NULL. */
 FD_API fd_status fd_device_dealloc(fd_device* device, void* data);
 
-/* As fd_host_tensor, for memory on `device`, whoever allocated it. */
+/* As fd_host_vector and fd_host_tensor, for memory on `device`, whoever allocated it. */
+FD_API fd_tensor fd_device_vector(const fd_device* device, void* data, int64_t count,
+                                  fd_dtype dtype);
 FD_API fd_tensor fd_device_tensor(const fd_device* device, void* data, int32_t ndim,
                                   const int64_t* shape, fd_dtype dtype);
 

@@ -22,13 +22,14 @@
 #include <flexdist/helpers.h>
 #include <flexdist/info.h>
 #include <flexdist/launch.h>
+#include <flexdist/learning_rate.h>
 #include <flexdist/mesh.h>
 #include <flexdist/nn.h>
 #include <flexdist/params.h>
 #include <flexdist/pipeline.h>
 #include <flexdist/request.h>
-#include <flexdist/schedule.h>
 #include <flexdist/safetensors.h>
+#include <flexdist/schedule.h>
 #include <flexdist/state.h>
 #include <flexdist/tensor.h>
 

@@ -37,7 +37,7 @@ typedef struct fd_store {
   fd_status (*set)(void* user, const char* key, const void* value, size_t size);
   /* Waits up to `timeout_s` for the key, and returns FD_ERR_TIMEOUT if it stays unset; with 0 it
    * only looks. Writes the value's size to `*size`, and the value to `buffer` if it fits; if not,
-   * it is asked again. */
+   * it is asked again. The core passes at most an hour at a time. */
   fd_status (*get)(void* user, const char* key, double timeout_s, void* buffer, size_t capacity,
                    size_t* size);
 } fd_store;
@@ -72,7 +72,8 @@ FD_API fd_status fd_init_with_options(const fd_group_options* options);
 FD_API fd_status fd_group_split(fd_group* group, int color, int key, fd_group** part);
 
 /* Finishes this rank's pending calls, waits until the other ranks have taken what it sent them, and
- * frees the group and its buffers. Not collective. The handle is gone whatever the status. */
+ * frees the group and its buffers. Not collective. The handle is gone whatever the status. With
+ * NULL it does nothing: fd_cleanup frees the world. */
 FD_API fd_status fd_group_free(fd_group* group);
 
 /* FD_OK, or the error that broke the group, with its message in fd_last_error(). */

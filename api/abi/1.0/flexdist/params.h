@@ -164,6 +164,10 @@ FD_API fd_status fd_reducer_ready(fd_reducer* reducer, int32_t index, fd_stream*
  * results. A parameter that no replica marked is unused, and optimizers leave it untouched. */
 FD_API fd_status fd_reducer_finish(fd_reducer* reducer, fd_stream* stream);
 
+/* Gives up a pass that can't be finished, and aborts the set's groups with `reason`, which may be
+ * NULL, so that no other rank is left waiting. */
+FD_API void fd_reducer_abort(fd_reducer* reducer, const char* reason);
+
 /* After finish: whether any replica marked the gradient. It may wait for the device. */
 FD_API fd_status fd_reducer_was_used(fd_reducer* reducer, int32_t index, int32_t* used);
 

@@ -1,5 +1,6 @@
 /* What all plugins share. A plugin is a shared object, libfd_comm_NAME.so or libfd_compute_NAME.so,
- * that exports fd_plugin_entry and does not link libflexdist. It is never unloaded.
+ * that exports fd_plugin_entry and does not link libflexdist, so it must call none of the functions
+ * that the other headers declare. It is never unloaded.
  *
  * Tables and descriptors start with their size and grow at the end: read a field that came after
  * your headers' minor version only if struct_size covers it. No exception may leave a plugin. */
@@ -35,6 +36,7 @@ typedef struct fd_services {
                  fd_op op, double scale);
   /* fd_copy for two host tensors of one shape. */
   void (*copy)(const fd_tensor* in, const fd_tensor* out);
+  int64_t (*dtype_size)(fd_dtype dtype); /* fd_dtype_size. */
 } fd_services;
 
 typedef struct fd_plugin {

@@ -15,7 +15,7 @@ typedef struct fd_safetensors fd_safetensors;
 
 /* Reads the header of a file of `file_size` bytes from its first `size` bytes: all of it, or at
  * least 8 more than the little-endian number in its first 8. Any bytes are safe to pass. What is
- * malformed, or has a tensor that the file can't hold, gives FD_ERR_INVALID_ARGUMENT. */
+ * malformed, or has a tensor that the file can't hold, gives FD_ERR_DAMAGED. */
 FD_API fd_status fd_safetensors_parse(const void* start, int64_t size, int64_t file_size,
                                       fd_safetensors** header);
 

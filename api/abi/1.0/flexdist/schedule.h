@@ -36,7 +36,7 @@ FD_API fd_status fd_schedule_new(const char* name, const fd_schedule_options* op
 /* Reads at most 32 MiB of CSV: a row for each rank, with cells such as 2F0, which is stage 2's
  * forward of micro-batch 0. What torch.distributed.pipelining writes is read too; its sends,
  * receives and sharding actions are dropped. Options that are not zero must match the rows. */
-FD_API fd_status fd_schedule_from_csv(const void* bytes, size_t size,
+FD_API fd_status fd_schedule_from_csv(const void* bytes, int64_t size,
                                       const fd_schedule_options* options, fd_schedule** schedule);
 
 /* What a user typed: a built-in schedule's name, or else the path of a CSV file. */
@@ -50,7 +50,7 @@ enum {
 
 /* Writes the text's size to `*size`, and the text to `buffer` if it fits. No zero is added. */
 FD_API fd_status fd_schedule_to_csv(const fd_schedule* schedule, uint32_t flags, char* buffer,
-                                    size_t capacity, size_t* size);
+                                    int64_t capacity, int64_t* size);
 
 typedef struct fd_schedule_info {
   size_t struct_size;
