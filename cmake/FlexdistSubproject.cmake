@@ -10,6 +10,9 @@ foreach(configuration IN LISTS CMAKE_CONFIGURATION_TYPES CMAKE_BUILD_TYPE)
   endforeach()
 endforeach()
 
+# A parent without CUDA gives its options to all languages, and nvcc would refuse them.
+get_property(inherited DIRECTORY PROPERTY COMPILE_OPTIONS)
+set_property(DIRECTORY PROPERTY COMPILE_OPTIONS "$<$<COMPILE_LANGUAGE:C,CXX>:${inherited}>")
 # NaN must propagate, and sums must keep their order.
 add_compile_options($<$<COMPILE_LANGUAGE:C,CXX>:-fno-fast-math>)
 # A parent with no build type would get kernels without optimisation.
