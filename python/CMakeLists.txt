@@ -27,11 +27,11 @@ target_compile_options(flexdist_python PRIVATE -Wno-pedantic)
 set_target_properties(flexdist_python PROPERTIES
   PREFIX "" OUTPUT_NAME _native SUFFIX .abi3.so
   C_VISIBILITY_PRESET hidden
-  LIBRARY_OUTPUT_DIRECTORY ${package}
+  LIBRARY_OUTPUT_DIRECTORY $<1:${package}>  # No folder for each configuration.
   INSTALL_RPATH "$ORIGIN/lib")
 
 if(SKBUILD)
-  install(TARGETS flexdist_python LIBRARY DESTINATION .)
+  install(TARGETS flexdist_python LIBRARY DESTINATION . COMPONENT python)
   return()
 endif()
 
