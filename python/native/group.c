@@ -1,6 +1,4 @@
 /* Creating, splitting and freeing groups. */
-#include <string.h>
-
 #include "native.h"
 
 /* While the interpreter exits, groups are left to the library, which waits only briefly. */

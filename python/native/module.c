@@ -1,7 +1,4 @@
 /* The module flexdist._native, its errors, and what needs no group. */
-#include <string.h>
-#include <time.h>
-
 #include "native.h"
 
 PyTypeObject* group_type;

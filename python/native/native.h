@@ -5,10 +5,15 @@
 #ifndef FLEXDIST_PYTHON_NATIVE_H
 #define FLEXDIST_PYTHON_NATIVE_H
 
+/* Python.h chooses the C library's features, so every header follows it here. */
 #define PY_SSIZE_T_CLEAN
 #include <Python.h>
 #include <flexdist/fd.h>
+#include <math.h>
 #include <stdbool.h>
+#include <stdio.h>
+#include <string.h>
+#include <time.h>
 
 /* module.c */
 

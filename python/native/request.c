@@ -1,7 +1,4 @@
 /* Requests. Each keeps its arrays until the library has let go of them. */
-#include <math.h>
-#include <time.h>
-
 #include "native.h"
 
 /* A wait comes back this often, to run the handlers of signals. */
