@@ -11,6 +11,8 @@ fd_call read_call_options(const fd_call* given, const Engine& engine) {
   if (options.request != nullptr) *options.request = nullptr;
   require(options.timeout_s >= 0, "the timeout is ", options.timeout_s,
           " s, but must be positive, or 0 for the group's");
+  require((options.flags & ~uint64_t{FD_CALL_ATTENDED}) == 0, "the flags ", options.flags,
+          " include one that this version doesn't know");
   require(options.batch == nullptr || (options.request == nullptr && options.stream == nullptr),
           "a call in a batch takes no request or stream; give them to fd_batch_post");
   static_cast<void>(engine.device_stream(options.stream));

@@ -135,7 +135,7 @@ void Engine::submit(std::span<const Submission> calls, const fd_call& options) {
   }
   const bool large = survey.bytes >= kHandOffBytes && !in_stream && !caller_thread_only_;
   if (!large) advance();
-  note_background_work(large);
+  note_background_work(large && (options.flags & FD_CALL_ATTENDED) == 0);
 }
 
 void Engine::post(std::span<const Submission> calls, fd_request& request, const fd_stream* stream) {

@@ -127,7 +127,7 @@ class Group(Calls[None]):
         """The same calls, each of which returns a `Request` at once."""
 
     def _submit(self, call: Call) -> None:
-        request = self._native.post((call,))
+        request = self._native.post_attended((call,))
         try:
             request.wait()
         except Error:

@@ -34,6 +34,16 @@ class Group:
     ) -> Request:
         """Posts one call, or several as a batch."""
 
+    def post_attended(
+        self,
+        calls: tuple[Call, ...],
+        timeout: float | None = None,
+        label: str | None = None,
+        stream: int | None = None,
+        /,
+    ) -> Request:
+        """The same, for a caller that will wait at once."""
+
     def refuse(self) -> None:
         """Takes the turn of a collective that this rank can't make."""
 

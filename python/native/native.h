@@ -70,6 +70,7 @@ fd_status wrap_stream(fd_group* group, void* native, fd_stream** stream);
 /* post.c */
 
 PyObject* group_post(PyObject* self, PyObject* const* args, Py_ssize_t count);
+PyObject* group_post_attended(PyObject* self, PyObject* const* args, Py_ssize_t count);
 PyObject* group_refuse(PyObject* self, PyObject* unused);
 
 /* request.c */

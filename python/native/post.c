@@ -233,7 +233,8 @@ static bool has_collective(PyObject* calls) {
   return found;
 }
 
-PyObject* group_post(PyObject* self, PyObject* const* args, Py_ssize_t count) {
+static PyObject* post_calls(PyObject* self, PyObject* const* args, Py_ssize_t count,
+                            uint64_t flags) {
   if (count < 1 || count > 4 || !PyTuple_Check(args[0])) {
     return PyErr_Format(PyExc_TypeError, "post takes a tuple of calls, and up to 3 options");
   }
@@ -245,7 +246,8 @@ PyObject* group_post(PyObject* self, PyObject* const* args, Py_ssize_t count) {
     Py_DECREF(request);
     return PyErr_NoMemory();
   }
-  post.options = (fd_call){.struct_size = sizeof(fd_call), .request = &request->handle};
+  post.options =
+      (fd_call){.struct_size = sizeof(fd_call), .request = &request->handle, .flags = flags};
 
   int result = read_options(&post, args + 1, count - 1);
   for (Py_ssize_t i = 0; result == 0 && i < post.count; ++i) {
@@ -268,4 +270,12 @@ PyObject* group_post(PyObject* self, PyObject* const* args, Py_ssize_t count) {
   }
   adopt_request(post.group, request);
   return (PyObject*)request;
+}
+
+PyObject* group_post(PyObject* self, PyObject* const* args, Py_ssize_t count) {
+  return post_calls(self, args, count, 0);
+}
+
+PyObject* group_post_attended(PyObject* self, PyObject* const* args, Py_ssize_t count) {
+  return post_calls(self, args, count, FD_CALL_ATTENDED);
 }

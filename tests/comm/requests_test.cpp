@@ -62,6 +62,25 @@ TEST_P(Requests, ASmallCallEndsWhileItsRankIsBusyElsewhere) {
   });
 }
 
+TEST_P(Requests, ALargeCallEndsThoughItsRankBreaksThePromiseToAttendToIt) {
+  std::latch other_done(1);
+  run(2, [&](fd_group* group) {
+    std::vector<float> values(100000, 1);
+    const fd_tensor tensor = host_vector(values);
+    const auto request = started([&](const fd_call* given) {
+      fd_call call = *given;
+      call.flags = FD_CALL_ATTENDED << 1;
+      EXPECT_EQ(fd_send(group, &tensor, 1 - fd_rank(group), &call), FD_ERR_INVALID_ARGUMENT);
+      call.flags = FD_CALL_ATTENDED;
+      return fd_all_reduce(group, &tensor, FD_SUM, &call);
+    });
+    if (fd_rank(group) == 0) other_done.wait();
+    EXPECT_FD_OK(fd_request_wait(request.get()));
+    if (fd_rank(group) == 1) other_done.count_down();
+    EXPECT_EQ(values.back(), 2);
+  });
+}
+
 TEST_P(Requests, PendingMessagesBlockNeitherEachOtherNorCollectives) {
   run(2, [](fd_group* group) {
     const int peer = 1 - fd_rank(group);

@@ -277,10 +277,11 @@ class Works(unittest.TestCase):
 
     @on_ranks(2)
     def test_waiting_for_the_last_collective_completes_those_before(self, rank):
-        parts = [torch.zeros(1), torch.zeros(1)]
-        dist.all_gather(parts, torch.tensor([rank + 1.0]), async_op=True)
-        dist.barrier()
-        self.assertEqual(torch.cat(parts).tolist(), [1, 2])
+        for last in (dist.barrier, lambda: dist.all_reduce(torch.ones(1))):
+            parts = [torch.zeros(1), torch.zeros(1)]
+            dist.all_gather(parts, torch.tensor([rank + 1.0]), async_op=True)
+            last()
+            self.assertEqual(torch.cat(parts).tolist(), [1, 2])
 
 
 class Messages(unittest.TestCase):

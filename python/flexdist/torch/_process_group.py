@@ -1,6 +1,5 @@
 """The process group that torch.distributed calls."""
 
-import itertools
 from collections.abc import Callable
 from datetime import timedelta
 from typing import Any
@@ -14,12 +13,17 @@ from flexdist import _wire
 from flexdist.torch import _plans
 from flexdist.torch._arguments import Signature
 from flexdist.torch._plans import Plan, Tensors
-from flexdist.torch._work import Backlog, Work
+from flexdist.torch._tensors import is_one_plain_host_tensor
+from flexdist.torch._work import ENDED, Backlog, Work
 
 NAME = "flexdist"
 
 # How long destroy_process_group waits for calls that nobody has waited for.
 _SHUTDOWN_SECONDS = 10.0
+
+_NO_TIME = timedelta(0)  # A timeout that is unset is negative.
+_SUM = dist.ReduceOp.SUM
+_AllreduceOptions = c10d.AllreduceOptions
 
 
 def _collective(
@@ -35,8 +39,15 @@ def _collective(
         except Exception:
             self._native.refuse()
             raise
-        timeout = args[-1].timeout.total_seconds()  # Negative if it is unset.
-        return self._post(plan, True, timeout if timeout > 0 else self._timeout)
+        opts = args[-1]
+        timeout = opts.timeout.total_seconds() if opts.timeout > _NO_TIME else self._timeout
+        if self._batch is not None:
+            return self._record(plan)
+        work = self._start(Work(self._backlog), plan, timeout, blocking=not opts.asyncOp)
+        work.take_turn()
+        if not opts.asyncOp:
+            work.wait()
+        return work
 
     method.__name__ = plan_of.__name__
     return method
@@ -55,39 +66,58 @@ class ProcessGroup(dist.ProcessGroup):
         self._native = group._native
         self._store = store
         self._backlog = Backlog(group)
-        self._turns = itertools.count(1)
         self._has_gpu = group.compute == "cuda"
         self._timeout: float | None = None
         self._batch: tuple[Work, list[Plan]] | None = None
         self._name = self._description = ""
 
-    def _post(
-        self, plan: Plan, collective: bool, timeout: float | None, label: str | None = None
-    ) -> Work:
-        if self._batch is not None:
-            self._batch[1].append(plan)
-            return self._batch[0]
-        return self._start(Work(self._backlog), plan, collective, timeout, label)
+    def _record(self, plan: Plan) -> Work:
+        assert self._batch is not None
+        self._batch[1].append(plan)
+        return self._batch[0]
 
     def _start(
-        self, work: Work, plan: Plan, collective: bool, timeout: float | None, label: str | None
+        self,
+        work: Work,
+        plan: Plan,
+        timeout: float | None,
+        label: str | None = None,
+        blocking: bool = False,
     ) -> Work:
-        calls, work.tensors, last_step = plan
+        calls, work.tensors, work.last_step = plan
         stream = None
         if self._has_gpu:
             tensors = (tensor for call in calls for tensor in call[1:3] if tensor is not None)
             work.gpu = next((tensor.device for tensor in tensors if tensor.is_cuda), None)
             stream = work.gpu and torch.cuda.current_stream(work.gpu).cuda_stream
-        work.request = self._native.post(calls, timeout, label, stream)
-        if collective:
-            work.turn = next(self._turns)
-        if last_step is not None:
-            work.last_step = last_step
-            if collective:
-                self._backlog.unfinished.append(work)
+        post = self._native.post_attended if blocking else self._native.post
+        work.request = post(calls, timeout, label, stream)
         return work
 
-    allreduce = _collective(_plans.allreduce, c10d.AllreduceOptions, (1,), "op")
+    def allreduce(self, *args: Any, **kwargs: Any) -> Any:
+        # The commonest call takes a short way, since a plan costs more than a small sum does.
+        if kwargs or len(args) != 2 or self._batch is not None:
+            return self._any_allreduce(*args, **kwargs)
+        tensors, opts = args
+        if not (
+            type(opts) is _AllreduceOptions
+            and is_one_plain_host_tensor(tensors)
+            and opts.reduceOp == _SUM
+            and opts.timeout <= _NO_TIME
+        ):
+            return self._any_allreduce(tensors, opts)
+        calls = ((_wire.ALL_REDUCE, tensors[0], tensors[0]),)
+        if opts.asyncOp:
+            work = Work(self._backlog)
+            work.request, work.tensors = self._native.post(calls, self._timeout), tensors
+            work.take_turn()
+            return work
+        self._native.post_attended(calls, self._timeout).wait()
+        if self._backlog.unfinished:
+            self._backlog.finish_up_to(self._backlog.next_turn())
+        return ENDED
+
+    _any_allreduce = _collective(_plans.allreduce, c10d.AllreduceOptions, (1,), "op")
     allreduce_coalesced = _collective(
         _plans.allreduce_coalesced, c10d.AllreduceCoalescedOptions, (1,), "op"
     )
@@ -122,13 +152,16 @@ class ProcessGroup(dist.ProcessGroup):
         """Every barrier that times out names the ranks that are missing."""
         self.barrier(timeout=timeout).wait()
 
+    def _start_message(self, plan: Plan, tag: int) -> Work:
+        if self._batch is not None:
+            return self._record(plan)
+        return self._start(Work(self._backlog), plan, self._timeout, f"tag {tag}" if tag else None)
+
     def send(self, tensors: Tensors, dstRank: int, tag: int) -> Work:
-        plan = _plans.send(self.group, tensors, dstRank, tag)
-        return self._post(plan, False, self._timeout, f"tag {tag}" if tag else None)
+        return self._start_message(_plans.send(self.group, tensors, dstRank, tag), tag)
 
     def recv(self, tensors: Tensors, srcRank: int, tag: int) -> Work:
-        plan = _plans.recv(self.group, tensors, srcRank, tag)
-        work = self._post(plan, False, self._timeout, f"tag {tag}" if tag else None)
+        work = self._start_message(_plans.recv(self.group, tensors, srcRank, tag), tag)
         work.source = srcRank
         return work
 
@@ -152,8 +185,10 @@ class ProcessGroup(dist.ProcessGroup):
             raise flexdist.StateError("the group is not recording a batch")
         (work, plans), self._batch = self._batch, None
         plan = _plans.merged(plans)
-        collective = any(call[0] not in (_wire.SEND, _wire.RECV) for call in plan[0])
-        return self._start(work, plan, collective, self._timeout, None)
+        self._start(work, plan, self._timeout)
+        if any(call[0] not in (_wire.SEND, _wire.RECV) for call in plan[0]):
+            work.take_turn()
+        return work
 
     def set_timeout(self, timeout: timedelta) -> None:
         if timeout <= timedelta(0):

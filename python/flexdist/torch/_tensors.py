@@ -41,6 +41,20 @@ def only(tensors: Sequence[Any]) -> Any:
     return tensors[0]
 
 
+def is_one_plain_host_tensor(tensors: object) -> bool:
+    """Whether it is a list of one tensor on the CPU, for which `plain` has nothing to do."""
+    if type(tensors) is not list or len(tensors) != 1 or type(tensors[0]) is not Tensor:
+        return False
+    tensor = tensors[0]
+    return (
+        tensor.dtype in _NATIVE_TYPES
+        and tensor.is_cpu
+        and tensor.layout is torch.strided
+        and not tensor.is_neg()
+        and _EXPORTS_IN_C
+    )
+
+
 def plain(tensor: Tensor) -> Tensor:
     """A view of the tensor's memory that has one of the library's types."""
     if type(tensor) is not Tensor:

@@ -4,6 +4,7 @@ import atexit
 import collections
 import contextlib
 import functools
+import itertools
 import queue
 import threading
 from collections.abc import Callable
@@ -58,6 +59,7 @@ class Backlog:
     def __init__(self, group: flexdist.Group) -> None:
         self.group = group
         self.in_stream_order = "nccl" in group.comm
+        self.next_turn = itertools.count(1).__next__
         self.lock = threading.RLock()
         # Collectives whose results are still to be copied to the caller's tensors, oldest first.
         self.unfinished: collections.deque[Work] = collections.deque()
@@ -95,6 +97,19 @@ def _side_stream(device: torch.device) -> torch.cuda.Stream:
     return torch.cuda.Stream(device)
 
 
+class Ended(dist.Work):
+    """Stands for any blocking call that has returned. NCCL gives None, which C++ can't take."""
+
+    def wait(self, timeout: timedelta | None = None) -> bool:
+        return True
+
+    def is_completed(self) -> bool:
+        return True
+
+
+ENDED = Ended()
+
+
 class Work(dist.Work):
     """A call in flight."""
 
@@ -110,6 +125,12 @@ class Work(dist.Work):
     def __init__(self, backlog: Backlog) -> None:
         super().__init__()
         self._backlog = backlog
+
+    def take_turn(self) -> None:
+        """Marks it as a collective, once it is posted."""
+        self.turn = self._backlog.next_turn()
+        if self.last_step is not None:
+            self._backlog.unfinished.append(self)
 
     def _posted(self) -> flexdist.Request:
         if self.request is None:
@@ -158,7 +179,7 @@ class Work(dist.Work):
 
     def _outcome(self) -> bool | flexdist.Error:
         try:
-            return self._posted().test() and self.wait()
+            return self.request is not None and self.request.test() and self.wait()
         except flexdist.Error as error:
             return error
 
