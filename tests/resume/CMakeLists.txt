@@ -1,21 +1,17 @@
 fd_add_test_program(learning_rate_test learning_rate_test.cpp)
 fd_add_test(resume.learning_rate COMMAND learning_rate_test)
 
-if(NOT FD_BUILD_CLI)
-  return()
-endif()
-
 find_package(Python3 COMPONENTS Interpreter QUIET)
 set(python ${FD_TEST_PYTHON} ${Python3_EXECUTABLE} python3)
 list(GET python 0 python)
-set(variables FLEXDIST=${PROJECT_BINARY_DIR}/bin/flexdist PYTHONDONTWRITEBYTECODE=1)
+set(variables FLEXDIST=$<TARGET_FILE:flexdist_cli> PYTHONDONTWRITEBYTECODE=1)
 
 foreach(topic resume signals faults)
   fd_add_test(resume.${topic} TIMEOUT 600 ENV ${variables}
     COMMAND ${python} ${CMAKE_CURRENT_SOURCE_DIR}/${topic}_test.py)
 endforeach()
 fd_add_test(resume.kills COMMAND ${python} ${PROJECT_SOURCE_DIR}/scripts/kill-while-saving
-  --flexdist ${PROJECT_BINARY_DIR}/bin/flexdist --kills 15)
+  --flexdist $<TARGET_FILE:flexdist_cli> --kills 15)
 
 if(FD_TEST_PYTHON)
   fd_add_test(resume.pytorch TIMEOUT 600 ENV ${variables}

@@ -15,7 +15,7 @@ class Resuming(RunTest):
             [
                 "--optimizer adamw",
                 f"-n 2 {STATEFUL} --lr-warmup 2 --lr-decay inv-sqrt",
-                f"-n 3 {MOMENTUM} --optimizer-delay 2",
+                f"-n 3 {MOMENTUM} --optimizer-delay 2 --batch-size 4",
                 f"-n 2 {STATEFUL} --shard full --clip-norm 0.1",
                 f"-n 4 {STATEFUL} --tp 2 --pp 2",
             ]
@@ -26,6 +26,7 @@ class Resuming(RunTest):
                 self.train(f"{flags} --out {broken} --steps 3")
                 job = self.train(f"{flags} --out {broken} --steps 6")
                 self.assertEqual([line["step"] for line in job.events("progress")], [4, 5, 6])
+                self.assertEqual(job.events("resumed")[0]["checkpoint"], f"{broken}/step-3")
                 self.assertEqual(job.err, "")
                 self.assertEqual(self.model_in(broken), self.model_in(whole))
                 self.assertEqual(
@@ -53,14 +54,14 @@ class Resuming(RunTest):
             ("-n 4", {}),
             ("-n 3 --shard optimizer", {}),
             ("-n 4 --shard full", {}),
-            ("", {}),
+            ("--workspace 0.003", {}),
             ("-n 2 --tp 2", {"FD_COMPUTE": "sim"}),
             ("-n 4 --pp 2 --shard optimizer", {}),
             ("-n 2 --pp 2 --schedule dualpipe --micro-batches 4", {}),
             *[("-n 2", {"FD_COMM": name}) for name in ["gloo", "mpi"] if has_comm(name)],
             ("-n 3", {}),
         ]
-        for name, flags in [("momentum", MOMENTUM), ("adamw", STATEFUL)]:
+        for name, flags in [("momentum", f"{MOMENTUM} --optimizer-delay 2"), ("adamw", STATEFUL)]:
             for step, (layout, variables) in enumerate(layouts, 1):
                 job = self.train(f"{flags} {layout} --out {name} --steps {step}", **variables)
                 self.assertEqual([line["step"] for line in job.events("progress")], [step])

@@ -63,6 +63,10 @@ bool changes_state(const Ingredient& now, const std::string& before) {
 
 }  // namespace
 
+std::string checkpoint_path(const Task& task, int64_t step) {
+  return path_in(task.settings.out, cat("step-", step));
+}
+
 void record_run(fd_checkpoint_items* items, const Task& task, const Progress& progress) {
   const auto set = [&](const std::string& key, const std::string& text) {
     check(fd_checkpoint_items_set_text(items, key.c_str(), text.c_str()));
@@ -98,7 +102,7 @@ Resumed read_run(const fd_checkpoint* checkpoint, Task& task) {
   if (info.step > kMostElements) refuse("no run has so many steps");
   task.start_at({info.step, saved_count(checkpoint, "epoch"), saved_count(checkpoint, "sample")});
 
-  Resumed resumed{.path = info.path, .ranks = info.ranks};
+  Resumed resumed{.path = checkpoint_path(task, info.step), .ranks = info.ranks};
   resumed.progress.step = info.step;
   resumed.progress.unreported = saved_score(checkpoint, "unreported score");
   const Score reported = saved_score(checkpoint, "reported score");

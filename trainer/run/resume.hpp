@@ -11,6 +11,9 @@ namespace fd::trainer {
 inline constexpr const char* kOtherwiseAfresh =
     "; give another --out, or --no-reload to move that run aside";
 
+// In the folder as the user spelt it.
+std::string checkpoint_path(const Task& task, int64_t step);
+
 void record_run(fd_checkpoint_items* items, const Task& task, const Progress& progress);
 
 // Whether this very job saved it, before its launcher restarted it.

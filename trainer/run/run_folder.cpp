@@ -139,7 +139,7 @@ std::string RunFolder::save(const Progress& progress) {
   });
   require(fd_checkpointer_save(checkpointer_.get(), progress.step, items_.get(), nullptr),
           cat("can't save step ", progress.step), "; the earlier checkpoints are whole");
-  return path_in(path_, cat("step-", progress.step));
+  return checkpoint_path(task_, progress.step);
 }
 
 void RunFolder::end() {
