@@ -59,6 +59,8 @@ InputFile::InputFile(std::string path) : path_(std::move(path)) {
   if (fstat(file, &about) != 0) fail_to_read();
   require_whole(S_ISREG(about.st_mode), path_, " is not a file");
   size_ = about.st_size;
+  // Keeps the disk busy while checksums are computed. WILLNEED on each block is slower.
+  posix_fadvise(file, 0, 0, POSIX_FADV_SEQUENTIAL);
 }
 
 void InputFile::fail_to_read() const {
@@ -77,10 +79,6 @@ void InputFile::read(int64_t at, std::span<char> out) const {
     at += count;
     out = out.subspan(count);
   }
-}
-
-void InputFile::read_ahead(int64_t at, int64_t bytes) const {
-  posix_fadvise(file_.get(), at, bytes, POSIX_FADV_WILLNEED);
 }
 
 OutputFile::OutputFile(std::string path) : path_(std::move(path)), size_limit_(file_size_limit()) {

@@ -19,7 +19,6 @@ class InputFile {
   [[nodiscard]] const std::string& path() const { return path_; }
   [[nodiscard]] int64_t size() const { return size_; }
   void read(int64_t at, std::span<char> out) const;
-  void read_ahead(int64_t at, int64_t bytes) const;
 
  private:
   [[noreturn]] void fail_to_read() const;

@@ -79,14 +79,7 @@ void ShardReader::read(int64_t at, std::span<char> out) {
 }
 
 void ShardReader::verify(int64_t first_block, int64_t end_block) {
-  constexpr int64_t kBlocksAhead = 32;  // Keeps the disk busy while checksums are computed.
-  int64_t asked = first_block;
-  for (int64_t block = first_block; block < end_block; ++block) {
-    for (; asked < std::min(end_block, block + kBlocksAhead); ++asked) {
-      file_.read_ahead(asked * block_bytes_, block_bytes_);
-    }
-    cached(block);
-  }
+  for (int64_t block = first_block; block < end_block; ++block) cached(block);
 }
 
 }  // namespace fd::checkpoint
