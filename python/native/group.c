@@ -6,7 +6,7 @@ static bool keeping_groups;
 
 PyObject* keep_groups(PyObject* Py_UNUSED(module), PyObject* Py_UNUSED(unused)) {
   keeping_groups = true;
-  Py_RETURN_NONE;
+  return Py_NewRef(Py_None);
 }
 
 int check_open(const Group* group) {
@@ -154,7 +154,7 @@ static PyObject* group_config(PyObject* self, PyObject* Py_UNUSED(unused)) {
 static PyObject* group_check(PyObject* self, PyObject* Py_UNUSED(unused)) {
   const Group* group = (Group*)self;
   if (check_open(group) != 0 || check_status(fd_group_status(group->handle)) != 0) return NULL;
-  Py_RETURN_NONE;
+  return Py_NewRef(Py_None);
 }
 
 static PyObject* group_abort(PyObject* self, PyObject* args) {
@@ -164,7 +164,7 @@ static PyObject* group_abort(PyObject* self, PyObject* args) {
   if (group->handle != NULL && check_status(fd_group_abort(group->handle, reason)) != 0) {
     return NULL;
   }
-  Py_RETURN_NONE;
+  return Py_NewRef(Py_None);
 }
 
 static PyObject* group_pending(PyObject* self, PyObject* Py_UNUSED(unused)) {
@@ -195,7 +195,7 @@ static fd_status free_handle(Group* group) {
 
 static PyObject* group_free(PyObject* self, PyObject* Py_UNUSED(unused)) {
   if (check_status(free_handle((Group*)self)) != 0) return NULL;
-  Py_RETURN_NONE;
+  return Py_NewRef(Py_None);
 }
 
 static void group_dealloc(PyObject* self) {

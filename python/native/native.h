@@ -1,7 +1,8 @@
 /* What the parts of flexdist._native share. It uses only CPython's stable ABI, so one build serves
  * every version from 3.10 on, and links no framework. The GIL guards all of its state.
  *
- * Functions that return an int give 0, or -1 with an exception set. */
+ * Functions that return an int give 0, or -1 with an exception set. Py_RETURN_NONE and its like are
+ * not used: in the headers of 3.12 they take no reference, which older interpreters need. */
 #ifndef FLEXDIST_PYTHON_NATIVE_H
 #define FLEXDIST_PYTHON_NATIVE_H
 

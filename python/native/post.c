@@ -219,7 +219,7 @@ static void take_turn(Group* group) {
 
 PyObject* group_refuse(PyObject* self, PyObject* Py_UNUSED(unused)) {
   take_turn((Group*)self);
-  Py_RETURN_NONE;
+  return Py_NewRef(Py_None);
 }
 
 static bool has_collective(PyObject* calls) {

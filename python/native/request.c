@@ -86,8 +86,8 @@ void sweep_requests(Group* group) {
 }
 
 static PyObject* outcome(const Request* request) {
-  if (request->status == FD_OK) Py_RETURN_TRUE;
-  if (request->status == FD_PENDING) Py_RETURN_FALSE;
+  if (request->status == FD_OK) return Py_NewRef(Py_True);
+  if (request->status == FD_PENDING) return Py_NewRef(Py_False);
   return request->message != NULL ? raise_error(request->status, request->message)
                                   : PyErr_NoMemory();
 }
@@ -133,7 +133,7 @@ static PyObject* request_wait_stream(PyObject* self, PyObject* handle) {
   while (request->status == FD_PENDING && request->group->handle == NULL) {
     advance(request, kSliceSeconds);
   }
-  if (request->status == FD_OK) Py_RETURN_NONE;
+  if (request->status == FD_OK) return Py_NewRef(Py_None);
   if (request->status != FD_PENDING) return outcome(request);
 
   fd_group* group = request->group->handle;
@@ -148,7 +148,7 @@ static PyObject* request_wait_stream(PyObject* self, PyObject* handle) {
   --request->group->users;
   request->busy = false;
   if (check_status(status) != 0) return NULL;
-  Py_RETURN_NONE;
+  return Py_NewRef(Py_None);
 }
 
 static PyObject* request_interrupted(PyObject* self, void* Py_UNUSED(unused)) {

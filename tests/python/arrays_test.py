@@ -44,6 +44,7 @@ def on_threads(size, timeout=60, **options):
             def member(rank):
                 place = {"rank": rank, "size": size, "store": store}
                 with flexdist.Group(**place, timeout=timeout, **options) as group:
+                    self.together.wait()  # Or a test could break the group while it is created.
                     method(self, group)
 
             with ThreadPoolExecutor(size) as pool:

@@ -10,6 +10,7 @@ import numpy as np
 import flexdist
 from support import (
     COMMAND,
+    await_all,
     built,
     fork_ranks,
     interrupt_soon,
@@ -21,7 +22,9 @@ from support import (
 
 
 def join(rank, folder, size=2):
-    return flexdist.Group(rank=rank, size=size, rendezvous=f"file://{folder}/meeting")
+    group = flexdist.Group(rank=rank, size=size, rendezvous=f"file://{folder}/meeting")
+    await_all(rank, size, folder)
+    return group
 
 
 def on_two_ranks(code, launch=output_of, **environment):
@@ -82,10 +85,7 @@ class Processes(unittest.TestCase):
     def test_a_dead_rank_is_named(self):
         def body(rank, folder):
             with join(rank, folder, 3) as group:
-                (folder / f"joined-{rank}").touch()
                 if rank == 2:
-                    wait_for_file(folder / "joined-0")
-                    wait_for_file(folder / "joined-1")
                     os.kill(os.getpid(), signal.SIGKILL)
                 with self.assertRaisesRegex(flexdist.PeerLostError, "rank 2 died"):
                     group.barrier()

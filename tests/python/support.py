@@ -97,6 +97,13 @@ def wait_for_file(path):
         time.sleep(0.01)
 
 
+def await_all(rank, size, folder):
+    """A barrier outside flexdist, so that no test breaks a group that is still being created."""
+    (folder / f"joined-{rank}").touch()
+    for other in range(size):
+        wait_for_file(folder / f"joined-{other}")
+
+
 def interrupt_soon():
     """Has Ctrl-C's handler run while the next call waits."""
     signal.signal(signal.SIGALRM, signal.default_int_handler)

@@ -12,7 +12,7 @@ import torch.distributed.tensor
 from torch import distributed as dist
 
 import flexdist.torch  # noqa: F401
-from support import fork_ranks
+from support import await_all, fork_ranks
 
 os.environ["GLOO_SOCKET_IFNAME"] = "lo"
 torch.set_num_threads(1)
@@ -34,6 +34,7 @@ def on_ranks(size, *, killed=(), **environment):
             def body(rank, folder):
                 self.folder = folder
                 with world("flexdist", rank, size, folder / "meeting"):
+                    await_all(rank, size, folder)
                     method(self, rank)
 
             fork_ranks(size, body, killed=killed, **environment)

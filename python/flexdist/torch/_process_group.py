@@ -22,7 +22,7 @@ NAME = "flexdist"
 _SHUTDOWN_SECONDS = 10.0
 
 _NO_TIME = timedelta(0)  # A timeout that is unset is negative.
-_SUM = dist.ReduceOp.SUM
+_SUM: Any = dist.ReduceOp.SUM
 _AllreduceOptions = c10d.AllreduceOptions
 
 
