@@ -82,6 +82,11 @@ void check_conv2d(Rig& rig) {
       {{2, 2, 2, 3}, {3, 2, 3, 2}, 1, 2, 4, 3},  // Some windows hold only padding.
       {{1, 3, 2, 1}, {2, 3, 5, 5}, 1, 1, 2, 2},  // The filter is larger than the image.
       {{5, 16, 13, 12}, {48, 16, 3, 3}, 1, 1, 1, 1},
+      // Enough pixels and channels for Winograd's method, in one pass or in all.
+      {{3, 32, 13, 19}, {17, 32, 3, 3}},
+      {{1, 16, 20, 22}, {70, 16, 3, 3}, 1, 1, 1, 1},
+      {{1, 67, 19, 21}, {10, 67, 3, 3}, 1, 1, 1, 3},
+      {{1, 9, 21, 22}, {20, 9, 3, 3}, 1, 1, 2, 0},
       {{3, 96, 5, 6}, {80, 96, 3, 3}},
       {{2, 83, 6, 5}, {91, 83, 3, 3}, 2, 1, 1, 2}};
   for (const ConvCase& test : cases) try_conv2d(rig, test);

@@ -26,7 +26,7 @@ inline int vector_lanes() { return active_lanes; }
 
 #if defined(__x86_64__)
 template <class Kernel>
-[[gnu::target("avx512f,avx512vl,avx2,fma"), gnu::flatten]] void run_avx512(Kernel kernel) {
+[[gnu::target("avx512f,avx512vl,avx2,fma,prfchw"), gnu::flatten]] void run_avx512(Kernel kernel) {
   kernel(Constant<16>{});
 }
 
@@ -41,14 +41,29 @@ template <class Kernel>
   kernel(Constant<4>{});
 }
 
+// Calls body(lanes) as ordinary code, which can then pick among kernels for run_with().
+template <class Body>
+void with_lanes(const Body& body) {
+#if defined(__x86_64__)
+  if (vector_lanes() == 16) return body(Constant<16>{});
+  if (vector_lanes() == 8) return body(Constant<8>{});
+#endif
+  body(Constant<4>{});
+}
+
+template <int Lanes, class Kernel>
+void run_with(const Kernel& kernel) {
+#if defined(__x86_64__)
+  if constexpr (Lanes == 16) run_avx512(kernel);
+  if constexpr (Lanes == 8) run_avx2(kernel);
+#endif
+  if constexpr (Lanes == 4) run_baseline(kernel);
+}
+
 // Calls kernel(lanes). A kernel should capture by value, or its stores might alias its captures.
 template <class Kernel>
 void vectorised(const Kernel& kernel) {
-#if defined(__x86_64__)
-  if (vector_lanes() == 16) return run_avx512(kernel);
-  if (vector_lanes() == 8) return run_avx2(kernel);
-#endif
-  run_baseline(kernel);
+  with_lanes([&](auto lanes) { run_with<lanes>(kernel); });
 }
 
 // Clang flattens only one level, so kernels and what they call carry this.
@@ -60,6 +75,13 @@ void vectorised(const Kernel& kernel) {
 #else
 #define FD_INDEPENDENT _Pragma("GCC ivdep")
 #endif
+
+// Calls body(i) for each i below Count, unrolled, so that arrays can live in registers.
+template <int Count, class Body>
+FD_INLINE inline void unrolled(const Body& body) {
+#pragma GCC unroll 32
+  for (int i = 0; i < Count; ++i) body(i);
+}
 
 // A vector in memory, at any alignment.
 template <int Lanes>

@@ -1,6 +1,7 @@
 // Picks a convolution's algorithm, and shares its batch among the threads.
 #include "compute-cpu/conv.hpp"
 
+#include "common/simd.hpp"
 #include "compute-cpu/kernels.hpp"
 #include "compute-cpu/views.hpp"
 
@@ -10,7 +11,8 @@ namespace {
 // The direct algorithm reads the whole filter for every few pixels, so it must stay in the cache.
 constexpr int64_t kDirectFilterElements = int64_t{1} << 16;
 
-const ConvAlgorithm& algorithm_for(const Convolution& conv) {
+const ConvAlgorithm& algorithm_for(const Convolution& conv, ConvResult result) {
+  if (suits_winograd(conv, result)) return kWinogradConvolution;
   return count_of(conv.w) <= kDirectFilterElements ? kDirectConvolution : wide_convolution();
 }
 
@@ -31,17 +33,24 @@ void split_batch(Workers& workers, const Convolution& conv, const Body& body) {
 
 }  // namespace
 
+bool inputs_fill_vectors_better(const Convolution& conv) {
+  const int64_t out = conv.w.shape[0], in = conv.w.shape[1];
+  const auto vectors = [](int64_t channels) { return (channels - 1) / vector_lanes() + 1; };
+  return 5 * out * vectors(in) < 4 * in * vectors(out);
+}
+
 void conv2d(Workers& workers, const fd_conv2d_options* options, Tensor x, Tensor w, Tensor bias,
             Tensor y, fd_nn_flags flags) {
   split_batch(workers, {*options, *x, *w, *y}, [&](int, const Convolution& conv) {
-    algorithm_for(conv).forward(conv, data_of(bias), (flags & FD_NN_RELU) != 0);
+    algorithm_for(conv, ConvResult::kY).forward(conv, data_of(bias), (flags & FD_NN_RELU) != 0);
   });
 }
 
 void conv2d_input_grad(Workers& workers, const fd_conv2d_options* options, Tensor dy, Tensor w,
                        Tensor dx) {
-  split_batch(workers, {*options, *dx, *w, *dy},
-              [](int, const Convolution& conv) { algorithm_for(conv).input_grad(conv); });
+  split_batch(workers, {*options, *dx, *w, *dy}, [](int, const Convolution& conv) {
+    algorithm_for(conv, ConvResult::kX).input_grad(conv);
+  });
 }
 
 void conv2d_weight_grad(Workers& workers, const fd_conv2d_options* options, Tensor x, Tensor dy,
@@ -59,7 +68,7 @@ void conv2d_weight_grad(Workers& workers, const fd_conv2d_options* options, Tens
   float* const partials = workspace.reserve((parts + 1) * count);
   split_batch(workers, whole, [&](int part, Convolution conv) {
     conv.w = taps_major(conv.w, partials + part * count);
-    algorithm_for(conv).weight_grad(conv);
+    algorithm_for(conv, ConvResult::kW).weight_grad(conv);
   });
 
   const fd_tensor sum = taps_major(*dw, partials);

@@ -33,6 +33,15 @@ inline fd_tensor taps_major(fd_tensor filter, float* data) {
 
 extern const ConvAlgorithm kDirectConvolution;
 extern const ConvAlgorithm kIm2colConvolution;
+extern const ConvAlgorithm kWinogradConvolution;
+
+enum class ConvResult { kY, kX, kW };
+
+// Whether kWinogradConvolution can do it, and is likely to be the fastest.
+bool suits_winograd(const Convolution& conv, ConvResult result);
+
+// A filter's gradient has its output channels in the vectors, unless they leave those part empty.
+bool inputs_fill_vectors_better(const Convolution& conv);
 
 // For large filters: oneDNN's if the build has it, else im2col.
 const ConvAlgorithm& wide_convolution();

@@ -4,7 +4,6 @@
 #include <algorithm>
 #include <array>
 
-#include "common/simd.hpp"
 #include "compute-cpu/conv.hpp"
 #include "compute-cpu/tiles.hpp"
 #include "compute-cpu/views.hpp"
@@ -147,11 +146,12 @@ void for_each_pixels(const Region& region, const fd_tensor& source, const fd_ten
 void correlate(const Convolution& conv, Target to, const float* bias, bool relu) {
   const fd_tensor& source = to == Target::kY ? conv.x : conv.y;
   const fd_tensor& target = to == Target::kY ? conv.y : conv.x;
+  const int64_t run = source.strides[1] == 1 ? source.shape[1] : 1;
   for_each_region(conv, to, [&](const Region& region) {
     const Panels filter = pack_panels(data_of(&conv.w), region.filter_taps, target.shape[1],
                                       conv.w.strides[to == Target::kY ? 0 : 1]);
     for_each_pixels<kPixelsPerProduct>(region, source, target, [&](Offsets from, Offsets into) {
-      tiled_product({data_of(&source), from, region.source_taps}, filter,
+      tiled_product({data_of(&source), from, region.source_taps, run}, filter,
                     {.data = data_of(&target),
                      .rows = into.data(),
                      .column_stride = target.strides[1],
@@ -185,14 +185,11 @@ void sum_over_pixels(const Convolution& conv, Target over) {
 }
 
 void direct_weight_grad(const Convolution& conv) {
-  const int64_t out = conv.w.shape[0], in = conv.w.shape[1];
-  const auto vectors = [](int64_t channels) { return (channels - 1) / vector_lanes() + 1; };
-  // Few output channels leave the vectors part empty, which the input channels may fill better.
-  if (5 * out * vectors(in) >= 4 * in * vectors(out)) return sum_over_pixels(conv, Target::kY);
+  if (!inputs_fill_vectors_better(conv)) return sum_over_pixels(conv, Target::kY);
   thread_local Workspace<float> workspace;
   Convolution swapped = conv;
   swapped.w.data = workspace.reserve(count_of(conv.w));
-  swapped.w.strides[0] = in;
+  swapped.w.strides[0] = conv.w.shape[1];
   swapped.w.strides[1] = 1;
   sum_over_pixels(swapped, Target::kX);
   plugin::services->copy(&swapped.w, &conv.w);

@@ -1,4 +1,6 @@
 // Matrix products: OpenBLAS's, or tiles where a side is too short to repay its packing.
+#include <utility>
+
 #include "compute-cpu/blas.hpp"
 #include "compute-cpu/kernels.hpp"
 #include "compute-cpu/loops.hpp"
@@ -7,11 +9,12 @@
 namespace fd::cpu {
 namespace {
 
-constexpr int64_t kThinSide = 32;
+constexpr int64_t kThinSide = 64;
 // A packed block of the right side stays in the second-level cache.
 constexpr int64_t kBlockElements = int64_t{1} << 16;
 constexpr int64_t kBlockDepth = 1024;
 constexpr int64_t kBlockRows = 1536;
+constexpr int64_t kRespacedRows = 240;
 constexpr int64_t kWidestPanel = 64;
 
 // c = a b + the biases.
@@ -44,18 +47,26 @@ Matrix matrix_of(Tensor tensor) {
           columns == 1 ? 1 : tensor->strides[1]};
 }
 
-Offsets multiples(int64_t* table, int64_t count, int64_t stride) {
-  for (int64_t i = 0, offset = 0; i < count; ++i, offset += stride) table[i] = offset;
-  return {table, static_cast<size_t>(count)};
-}
-
 // Roughly, in cycles. The transposed problem packs the other side and stores the other way.
 int64_t tiled_cost(const Product& p) {
   const int64_t lanes = vector_lanes();
   const int64_t vectors = (p.c.columns + lanes - 1) / lanes;
   const int64_t packing = p.b.rows * p.b.columns / (p.b.column_stride == 1 ? 4 : 2);
   const int64_t storing = p.c.column_stride == 1 ? 0 : 2 * p.c.rows * p.c.columns;
-  return p.c.rows * p.a.columns * vectors / 2 + packing + storing;
+  // A transposed left side is read a line here and a line there, which only the cache does fast.
+  const int64_t left = p.a.rows * p.a.columns;
+  const int64_t reading = p.a.column_stride != 1 && left > kBlockElements ? left : 0;
+  return left * vectors / 2 + packing + storing + reading;
+}
+
+// Copies a matrix whose columns are contiguous to where they lie `stride` apart.
+const float* with_column_stride(const Matrix& matrix, int64_t stride) {
+  thread_local Workspace<float> workspace;
+  float* const copy = workspace.reserve(matrix.columns * stride);
+  for (int64_t k = 0; k < matrix.columns; ++k) {
+    std::copy_n(matrix.at(0, k), matrix.rows, copy + k * stride);
+  }
+  return copy;
 }
 
 void multiply_tiled(const Product& p) {
@@ -68,31 +79,54 @@ void multiply_tiled(const Product& p) {
   const int64_t deepest = wide ? kBlockDepth / 8 : kBlockDepth;
   const int64_t blocks = std::max<int64_t>(1, (total + deepest - 1) / deepest);
   const int64_t depth = (total + blocks - 1) / blocks;
-  const int64_t height = std::min(p.c.rows, kBlockRows);
-  const int64_t width = kBlockElements / std::max<int64_t>(depth, 1) / kWidestPanel * kWidestPanel;
-  const Offsets a_depth = multiples(tables, depth, p.a.column_stride);
+  // The next block of a wide one is fetched meanwhile, and needs room too.
+  const int64_t width = (wide ? kBlockElements / 2 : kBlockElements) / std::max<int64_t>(depth, 1) /
+                        kWidestPanel * kWidestPanel;
+  // A tile reads a line from each column of a transposed left side. Those would evict each other
+  // if they lay a round distance apart.
+  const bool respaced = wide && p.a.row_stride == 1 && p.a.column_stride % (4 * kLineFloats) == 0;
+  const int64_t height = std::min(p.c.rows, respaced ? kRespacedRows : kBlockRows);
+  const Offsets a_depth =
+      multiples(tables, depth, respaced ? odd_lines(height) : p.a.column_stride);
   const Offsets b_depth = multiples(tables + depth, depth, p.b.row_stride);
   const Offsets a_rows = multiples(tables + 2 * depth, height, p.a.row_stride);
   const Offsets c_rows = multiples(tables + 2 * depth + height, height, p.c.row_stride);
+  const auto block_of_b = [&](int64_t column, int64_t block) {
+    return p.b.with_columns(column, std::min(column + width, p.c.columns))
+        .with_rows(total * block / blocks, total * (block + 1) / blocks);
+  };
+  const bool along_rows = p.a.column_stride == 1 && !respaced;
 
   for (int64_t column = 0; column < p.c.columns; column += width) {
     const Product strip = p.with_columns(column, std::min(column + width, p.c.columns));
     for (int64_t block = 0; block < blocks; ++block) {
       const int64_t k = total * block / blocks;
-      const int64_t terms = total * (block + 1) / blocks - k;
-      const Panels panels = pack_panels(strip.b.at(k, 0), b_depth.first(terms), strip.b.columns,
-                                        strip.b.column_stride);
+      const bool last = block == blocks - 1;
+      const Matrix b = block_of_b(column, block);
+      const Panels panels = pack_panels(b.data, b_depth.first(b.rows), b.columns, b.column_stride);
+      Upcoming upcoming;
+      if (wide && (!last || column + width < p.c.columns)) {
+        const Matrix next = last ? block_of_b(column + width, 0) : block_of_b(column, block + 1);
+        upcoming = {next.data, b_depth.first(next.rows), next.columns};
+      }
       for (int64_t row = 0; row < p.c.rows; row += height) {
         const Product part = strip.with_rows(row, std::min(row + height, p.c.rows));
-        const bool last = block == blocks - 1;
-        tiled_product({part.a.at(0, k), a_rows.first(part.c.rows), a_depth.first(terms)}, panels,
+        const Matrix a = part.a.with_columns(k, k + b.rows);
+        tiled_product({.data = respaced ? with_column_stride(a, odd_lines(height)) : a.data,
+                       .rows = a_rows.first(a.rows),
+                       .depth = a_depth.first(a.columns),
+                       .run = along_rows ? a.columns : 1,
+                       .cold = along_rows && p.a.rows > p.b.columns},
+                      panels,
                       {.data = part.c.data,
                        .rows = c_rows.data(),
                        .column_stride = part.c.column_stride,
                        .column_bias = last ? part.column_bias : nullptr,
                        .row_bias = last ? part.row_bias : nullptr,
                        .accumulate = p.accumulate || block > 0,
-                       .relu = p.relu && last});
+                       .relu = p.relu && last,
+                       .cold = block == 0 || p.c.rows * b.columns > kBlockElements},
+                      std::exchange(upcoming, {}));
       }
     }
   }
@@ -117,9 +151,7 @@ void multiply(const Product& p) {
   const Product other = p.transposed();
   const Product& best = tiled_cost(other) < tiled_cost(p) ? other : p;
   const int64_t shortest = std::min({p.c.rows, p.c.columns, p.a.columns});
-  // One block holds all of the right side, and the left streams past it once, unpacked.
-  const bool streams = best.b.rows * best.b.columns <= kBlockElements && best.a.column_stride == 1;
-  const bool thin = shortest <= (streams ? 2 * kThinSide : kThinSide);
+  const bool thin = shortest <= kThinSide;
   if (!thin && blas_takes(p.a) && blas_takes(p.b) && blas_takes(p.c)) return multiply_with_blas(p);
   multiply_tiled(best);
 }

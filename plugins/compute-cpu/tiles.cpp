@@ -4,190 +4,208 @@
 #include <cstring>
 
 #include "common/simd.hpp"
-#include "compute-cpu/views.hpp"
 #include "compute-cpu/workers.hpp"
 
 namespace fd::cpu {
 namespace {
 
-// A tile's sums stay in registers: 12 of 16, or 24 where there are 32.
-constexpr int kTileRows = 6;
-constexpr int kShortTileRows = 4;
-constexpr int tile_vectors([[maybe_unused]] int lanes) {
-#if defined(__x86_64__)
-  return lanes == 16 ? 4 : 2;
-#else
-  return 4;
-#endif
+// A tile's sums stay in registers, beside a row of the panel and an element of the left side.
+constexpr int tallest_tile(int lanes, int vectors) {
+  return 9 * vectors < vector_registers(lanes) ? 8 : 6;
 }
 
-constexpr int64_t round_up(int64_t value, int64_t unit) { return (value + unit - 1) / unit * unit; }
+// Steps of depth between prefetches. A burst would fill the processor's queue and stall it.
+constexpr int kStretch = 8;
 
+struct Prefetcher {
+  Upcoming upcoming;
+  int64_t at = 0;
+
+  [[nodiscard]] FD_INLINE bool done() const { return upcoming.rows.empty(); }
+  FD_INLINE void advance() {
+    constexpr int kLines = 4, kToSecondLevel = 2;
+    const float* from = upcoming.data + upcoming.rows.front() + at;
+#pragma GCC unroll 4
+    for (int i = 0; i < kLines; ++i) __builtin_prefetch(from + i * kLineFloats, 0, kToSecondLevel);
+    at += kLines * kLineFloats;
+    if (at < upcoming.length) return;
+    at = 0;
+    upcoming.rows = upcoming.rows.subspan(1);
+  }
+};
+
+// A product, and the tile that it has reached.
 struct Tile {
-  int64_t row, rows;
-  int64_t column, columns;
+  Gathered a;
+  Scattered c;
+  Prefetcher prefetcher;
+  const float* panel = nullptr;
+  int64_t panel_stride = 0;
+  int64_t row = 0, rows = 0;
+  int64_t column = 0, columns = 0;
 };
 
 // Stores a tile of any size and strides, from sums that lie `width` to a row.
-FD_INLINE inline void store_elements(const float* sums, int64_t width, const Scattered& c,
-                                     const Tile& tile) {
-  const int64_t stride = c.column_stride;
-  for (int64_t r = 0; r < tile.rows; ++r) {
-    float* out = c.data + c.rows[tile.row + r] + tile.column * stride;
-    const float* row = sums + r * width;
-    if (c.accumulate) {
-      for (int64_t n = 0; n < tile.columns; ++n) {
-        const float value = row[n] + out[n * stride];
-        out[n * stride] = c.relu ? rectified(value) : value;
-      }
-    } else if (stride == 1 && tile.columns >= 4) {
+[[gnu::noinline]] void store_elements(const float* sums, int64_t width, const Tile& tile) {
+  const Scattered c = tile.c;
+  const int64_t rows = tile.rows, columns = tile.columns;
+  const int64_t* offsets = c.rows + tile.row;
+  float* const first = c.data + tile.column * c.column_stride;
+  if (c.column_stride == 1 && columns >= 4 && !c.accumulate) {
+    for (int64_t r = 0; r < rows; ++r) {
       // The last four may overlap those before them.
-      for (int64_t n = 0; n < tile.columns; n += 4) {
-        const int64_t at = std::min(n, tile.columns - 4);
-        std::memcpy(out + at, row + at, 4 * sizeof(float));
+      for (int64_t n = 0; n < columns; n += 4) {
+        const int64_t at = std::min(n, columns - 4);
+        std::memcpy(first + offsets[r] + at, sums + r * width + at, 4 * sizeof(float));
       }
-    } else {
-      for (int64_t n = 0; n < tile.columns; ++n) out[n * stride] = row[n];
     }
+    return;
+  }
+  const auto store = [&](int64_t r, int64_t n, float& out) {
+    const float sum = sums[r * width + n];
+    out = !c.accumulate ? sum : c.relu ? rectified(sum + out) : sum + out;
+  };
+  if (c.column_stride == 1) {
+    for (int64_t r = 0; r < rows; ++r) {
+      for (int64_t n = 0; n < columns; ++n) store(r, n, first[offsets[r] + n]);
+    }
+    return;
+  }
+  // Here it is the rows that may share a cache line.
+  for (int64_t n = 0; n < columns; ++n) {
+    for (int64_t r = 0; r < rows; ++r) store(r, n, first[offsets[r] + n * c.column_stride]);
   }
 }
 
-template <int Lanes, int Rows, int Vectors>
-FD_INLINE inline void multiply_tile(const Gathered& a, const float* panel, const float* bias,
-                                    const Scattered& c, const Tile& tile) {
+// With Runs, each stretch of the depth is consecutive in memory.
+template <int Lanes, int Rows, int Vectors, bool Runs>
+FD_INLINE inline void multiply_tile(Tile& tile) {
   using Vector = typename Stored<Lanes>::Vector;
+  const Gathered& a = tile.a;
+  const Scattered& c = tile.c;
   // Rows past the end repeat the last one, and are not stored.
-  const float* lines[Rows];
-  Vector sums[Rows][Vectors];
-#pragma GCC unroll 6
-  for (int r = 0; r < Rows; ++r) {
-    const int64_t row = tile.row + std::min<int64_t>(r, tile.rows - 1);
-    lines[r] = a.data + a.rows[row];
-#pragma GCC unroll 4
-    for (int v = 0; v < Vectors; ++v) {
-      sums[r][v] =
-          bias == nullptr ? Vector{} : reinterpret_cast<const Stored<Lanes>*>(bias)[v].value;
-      if (c.row_bias != nullptr) sums[r][v] += c.row_bias[row];
-    }
-  }
-
-  const auto* right = reinterpret_cast<const Stored<Lanes>*>(panel);
-#pragma GCC unroll 2
-  for (const int64_t offset : a.depth) {
-#pragma GCC unroll 6
-    for (int r = 0; r < Rows; ++r) {
-      const float left = lines[r][offset];
-#pragma GCC unroll 4
-      for (int v = 0; v < Vectors; ++v) sums[r][v] += left * right[v].value;
-    }
-    right += Vectors;
-  }
-
+  const auto row_at = [&](int r)
+                          FD_INLINE { return tile.row + std::min<int64_t>(r, tile.rows - 1); };
   const bool whole = c.column_stride == 1 && tile.columns == Lanes * Vectors && tile.rows == Rows;
-  const bool add = whole && c.accumulate;
-  const bool rectify = c.relu && (whole || !c.accumulate);
+  const float* lines[Rows];
+  unrolled<Rows>([&](int r) FD_INLINE { lines[r] = a.data + a.rows[row_at(r)]; });
+  Vector sums[Rows][Vectors];
+  const auto each_sum = [&](const auto& body) FD_INLINE {
+    unrolled<Rows * Vectors>(
+        [&](int i) FD_INLINE { body(i / Vectors, i % Vectors, sums[i / Vectors][i % Vectors]); });
+  };
+  each_sum([](int, int, Vector& sum) FD_INLINE { sum = Vector{}; });
+
+  const float* panel = tile.panel;
+  const int64_t panel_stride = tile.panel_stride;
+  const int64_t* depth = a.depth.data();
+  const int64_t* const end = depth + a.depth.size();
+  const auto step = [&](const float* const* left, int64_t offset) FD_INLINE {
+    const auto* right = reinterpret_cast<const Stored<Lanes>*>(panel);
+    each_sum([&](int r, int v, Vector& sum) FD_INLINE { sum += left[r][offset] * right[v].value; });
+    panel += panel_stride;
+  };
+  int64_t cold_rows = c.cold && whole ? Rows : 0;
+  for (; end - depth >= kStretch; depth += kStretch) {
+    if (cold_rows > 0) {
+      const float* out = c.data + c.rows[tile.row + --cold_rows] + tile.column;
+      for (int n = 0; n < Lanes * Vectors; n += kLineFloats) __builtin_prefetch(out + n, 1);
+    } else if (!tile.prefetcher.done()) {
+      tile.prefetcher.advance();
+    } else if (!Runs) {
+      break;
+    }
+    if constexpr (Runs) {
+      const float* starts[Rows];
+      unrolled<Rows>([&](int r) FD_INLINE {
+        const float* start = lines[r] + *depth;
+        // Keeps the sum in a register: a multiply-add from an indexed address costs double.
+        asm("" : "+r"(start));
+        starts[r] = start;
+      });
+      unrolled<kStretch>([&](int k) FD_INLINE { step(starts, k); });
+    } else {
+#pragma GCC unroll 2
+      for (int k = 0; k < kStretch; ++k) step(lines, depth[k]);
+    }
+  }
+#pragma GCC unroll 2
+  for (; depth < end; ++depth) step(lines, *depth);
+
+  if (c.column_bias != nullptr) {
+    const auto* bias = reinterpret_cast<const Stored<Lanes>*>(c.column_bias + tile.column);
+    each_sum([&](int, int v, Vector& sum) FD_INLINE { sum += bias[v].value; });
+  }
+  if (c.row_bias != nullptr) {
+    each_sum([&](int r, int, Vector& sum) FD_INLINE { sum += c.row_bias[row_at(r)]; });
+  }
   float spilled[Rows][Lanes * Vectors];
-#pragma GCC unroll 6
-  for (int r = 0; r < Rows; ++r) {
-    float* line = whole ? c.data + c.rows[tile.row + r] + tile.column : spilled[r];
-    auto* out = reinterpret_cast<Stored<Lanes>*>(line);
-#pragma GCC unroll 4
-    for (int v = 0; v < Vectors; ++v) {
-      Vector value = sums[r][v];
-      if (add) value += out[v].value;
-      if (rectify) value = value < 0 ? Vector{} : value;
-      out[v].value = value;
-    }
+  Stored<Lanes>* out[Rows];
+  unrolled<Rows>([&](int r) FD_INLINE {
+    out[r] = reinterpret_cast<Stored<Lanes>*>(whole ? c.data + c.rows[tile.row + r] + tile.column
+                                                    : spilled[r]);
+  });
+  if (whole && c.accumulate) {
+    each_sum([&](int r, int v, Vector& sum) FD_INLINE { sum += out[r][v].value; });
   }
-  if (!whole) store_elements(spilled[0], Lanes * Vectors, c, tile);
+  if (c.relu && (whole || !c.accumulate)) {
+    each_sum([](int, int, Vector& sum) FD_INLINE { sum = sum < 0 ? Vector{} : sum; });
+  }
+  each_sum([&](int r, int v, const Vector& sum) FD_INLINE { out[r][v].value = sum; });
+  if (!whole) store_elements(spilled[0], Lanes * Vectors, tile);
 }
 
-// Picks the narrowest tile that covers the columns.
-template <int Lanes, int Rows, int Vectors = tile_vectors(Lanes)>
-FD_INLINE inline void multiply_narrowest(const Gathered& a, const float* panel, const float* bias,
-                                         const Scattered& c, const Tile& tile) {
-  if constexpr (Vectors > 1) {
-    if (tile.columns <= Lanes * (Vectors - 1)) {
-      return multiply_narrowest<Lanes, Rows, Vectors - 1>(a, panel, bias, c, tile);
-    }
+// Picks the smallest shape that covers the tile. Each is a function of its own, which gives its
+// loop all the registers.
+template <int Lanes, int Vectors = tile_vectors(Lanes), int Rows = tallest_tile(Lanes, Vectors)>
+FD_INLINE inline void multiply_smallest(Tile& tile, bool runs) {
+  if constexpr (Vectors > 1 && Rows == tallest_tile(Lanes, Vectors)) {
+    if (tile.columns <= Lanes * (Vectors - 1))
+      return multiply_smallest<Lanes, Vectors - 1>(tile, runs);
   }
-  multiply_tile<Lanes, Rows, Vectors>(a, panel, bias, c, tile);
-}
-
-bool are_consecutive(Offsets offsets) {
-  return std::ranges::adjacent_find(offsets, [](int64_t a, int64_t b) { return b != a + 1; }) ==
-         offsets.end();
+  if constexpr (Rows > 4) {
+    if (tile.rows <= Rows - 2) return multiply_smallest<Lanes, Vectors, Rows - 2>(tile, runs);
+  }
+  // Only AVX-512 can broadcast within a multiply-add, which pays if the element has one use.
+  if constexpr (Lanes == 16 && Vectors == 1 && Rows == 8) {
+    if (runs)
+      return run_with<Lanes>([&](auto)
+                                 FD_INLINE { multiply_tile<Lanes, Rows, Vectors, true>(tile); });
+  }
+  run_with<Lanes>([&](auto) FD_INLINE { multiply_tile<Lanes, Rows, Vectors, false>(tile); });
 }
 
 }  // namespace
 
-Panels pack_panels(const float* data, Offsets rows, int64_t columns, int64_t column_stride) {
-  thread_local Workspace<float> workspace;
-  const auto depth = static_cast<int64_t>(rows.size());
-  float* const packed = workspace.reserve(depth * round_up(columns, vector_lanes()));
-  if (depth == 0) return {packed, depth, columns};
-  const bool transposed = column_stride != 1 && are_consecutive(rows);
-
-  vectorised([=](auto lanes) FD_INLINE {
-    constexpr int64_t kWidth = lanes * tile_vectors(lanes);
-    const int64_t streamed = column_stride == 1 ? columns / kWidth * kWidth : 0;
-    // A few rows at a time: the reads run along them, and the writes stay off one set of the cache.
-    constexpr int64_t kBand = 8;
-    for (int64_t band = 0; band < depth && streamed > 0; band += kBand) {
-      for (int64_t first = 0; first < streamed; first += kWidth) {
-        for (int64_t k = band; k < std::min(band + kBand, depth); ++k) {
-          __builtin_prefetch(data + rows[std::min(k + 2 * kBand, depth - 1)] + first);
-          const auto* from = reinterpret_cast<const Stored<lanes>*>(data + rows[k] + first);
-          auto* to = reinterpret_cast<Stored<lanes>*>(packed + first * depth + k * kWidth);
-          for (int v = 0; v < tile_vectors(lanes); ++v) to[v].value = from[v].value;
-        }
-      }
-    }
-    for (int64_t first = streamed; first < columns; first += kWidth) {
-      const int64_t used = std::min(kWidth, columns - first);
-      const int64_t width = round_up(used, lanes);
-      const float* from = data + first * column_stride;
-      float* to = packed + first * depth;
-      if (used < width) std::fill_n(to, depth * width, 0.0F);
-      if (transposed) {
-        transpose(from + rows[0], column_stride, to, width, used, depth);
-        continue;
-      }
-      for (int64_t k = 0; k < depth; ++k) {
-        for (int64_t n = 0; n < used; ++n) to[k * width + n] = from[rows[k] + n * column_stride];
-      }
-    }
-  });
-  return {packed, depth, columns};
-}
-
-void tiled_product(const Gathered& a, const Panels& b, const Scattered& c) {
-  const float* bias = c.column_bias;
-  if (const int64_t padded = round_up(b.columns, vector_lanes()); bias && padded > b.columns) {
+void tiled_product(const Gathered& a, const Panels& b, const Scattered& c,
+                   const Upcoming& upcoming) {
+  Tile tile{a, c, {upcoming}};
+  if (c.column_bias != nullptr && b.columns % vector_lanes() != 0) {
     thread_local Workspace<float> workspace;
+    const int64_t padded = round_up(b.columns, vector_lanes());
     float* copy = workspace.reserve(padded);
-    std::fill(std::copy_n(bias, b.columns, copy), copy + padded, 0.0F);
-    bias = copy;
+    std::fill(std::copy_n(c.column_bias, b.columns, copy), copy + padded, 0.0F);
+    tile.c.column_bias = copy;
   }
-  vectorised([=](auto lanes) FD_INLINE {
+  const bool runs = a.run % kStretch == 0 || a.run == b.depth;
+  with_lanes([&](auto lanes) {
     constexpr int64_t kWidth = lanes * tile_vectors(lanes);
-    const auto rows = static_cast<int64_t>(a.rows.size());
-    for (int64_t row = 0; row < rows;) {
-      // Two short tiles cover seven or eight rows with less waste.
-      const int64_t left = rows - row;
-      const bool is_short = left <= kShortTileRows || (left > kTileRows && left <= 8);
-      const int64_t height = std::min<int64_t>(left, is_short ? kShortTileRows : kTileRows);
-      for (int64_t column = 0; column < b.columns; column += kWidth) {
-        const Tile tile{row, height, column, std::min(kWidth, b.columns - column)};
-        const float* panel = b.data + column * b.depth;
-        const float* tile_bias = bias == nullptr ? nullptr : bias + column;
-        if (is_short) {
-          multiply_narrowest<lanes, kShortTileRows>(a, panel, tile_bias, c, tile);
-        } else {
-          multiply_narrowest<lanes, kTileRows>(a, panel, tile_bias, c, tile);
-        }
+    const int64_t tallest =
+        tallest_tile(lanes, static_cast<int>((std::min(kWidth, b.columns) + lanes - 1) / lanes));
+    for (int64_t left = std::ssize(a.rows); left > 0; left -= tile.rows, tile.row += tile.rows) {
+      // A shorter tile before the last saves that one from being mostly empty.
+      tile.rows = left <= tallest ? left : left <= tallest + 2 ? tallest - 2 : tallest;
+      if (a.cold) {
+        const Offsets next =
+            a.rows.subspan(tile.row + tile.rows, std::min(tallest, left - tile.rows));
+        tile.prefetcher = {{a.data, next, b.depth}};
       }
-      row += height;
+      for (tile.column = 0; tile.column < b.columns; tile.column += kWidth) {
+        tile.columns = std::min(kWidth, b.columns - tile.column);
+        tile.panel = b.data + tile.column * (b.stride == 0 ? b.depth : 1);
+        tile.panel_stride = b.stride == 0 ? round_up(tile.columns, lanes) : b.stride;
+        multiply_smallest<lanes>(tile, runs);
+      }
     }
   });
 }
