@@ -116,7 +116,15 @@ void Engine::submit(std::span<const Submission> calls, const fd_call& options) {
       spin(&request);
     }
     if (!request.published()) wait(request, kNever);
-    return request.rethrow();
+    request.rethrow();
+    if (!fabric_.strict || given == nullptr) return;
+    // On NCCL the results would still be on their way. Writing them once more in the stream lets a
+    // strict device find whoever uses them without waiting for it.
+    for (const auto& [call, own_options] : calls) {
+      if (call.out == nullptr || on_host(*call.out) || count_of(*call.out) == 0) continue;
+      check(given->device->table.copy(given->device->context, given->native, call.out, call.out));
+    }
+    return;
   }
 
   const Lock lock(*this);

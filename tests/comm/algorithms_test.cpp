@@ -79,6 +79,25 @@ TEST_P(Algorithms, WorkWithoutChecks) {
 }
 
 #ifdef FD_TEST_SIM
+TEST_P(Algorithms, AStrictDeviceFindsAStreamThatDoesNotWaitForAResult) {
+  run(2, {"FD_COMPUTE=sim"}, [](fd_group* group) {
+    fd_device* device = nullptr;
+    void* memory = nullptr;
+    ASSERT_FD_OK(fd_group_device(group, &device));
+    ASSERT_FD_OK(fd_device_alloc(device, 16, FD_MEMORY_DEVICE, &memory));
+    const fd_tensor sum = fd_device_vector(device, memory, 2, FD_F32);
+    const fd_tensor copy = fd_device_vector(device, static_cast<float*>(memory) + 2, 2, FD_F32);
+    const auto other = flexdist::make<flexdist::Stream>(fd_stream_new, device);
+    auto call = sized<fd_call>();
+    call.stream = fd_device_default_stream(device);
+    ASSERT_FD_OK(fd_fill(call.stream, 1, &sum));
+    ASSERT_FD_OK(fd_all_reduce(group, &sum, FD_SUM, &call));
+    ASSERT_FD_OK(fd_copy(other.get(), &sum, &copy));
+    EXPECT_EQ(fd_stream_synchronize(other.get()), FD_ERR_STATE);
+    EXPECT_THAT(fd_last_error(), HasSubstr("race"));
+  });
+}
+
 // Large enough for several pieces, and rank 0 keeps its tensors on the host.
 TEST_P(Algorithms, StagedPiecesMatchBetweenHostAndDeviceTensors) {
   constexpr int64_t kPart = 1200001;
