@@ -246,14 +246,15 @@ void Engine::progress_thread() {
       }
       continue;
     }
-    thread_parked_ = quiet_ticks >= kTicksBeforeParking;
+    // Announced before the reasons for it are read again, so that no post can slip in between.
+    thread_parked_ = quiet_ticks >= kTicksBeforeParking || thread_wanted_;
     const bool busy = background_tasks_ > 0;
     const uint64_t ended_before = std::exchange(ended, tasks_ended_.load());
     const bool stuck = ended == ended_before;
     quiet_ticks = busy || !stuck ? 0 : quiet_ticks + 1;
     if (std::exchange(was_busy, busy) && busy && stuck && !thread_wanted_.exchange(true)) continue;
     // A caller that serves rings when it stops, and so does a post while this thread is parked.
-    const bool park = thread_wanted_ || (thread_parked_ && !busy);
+    const bool park = thread_parked_ && (thread_wanted_ || !busy);
     thread_bell_.wait(ticket, park ? kNever : now() + kTickSeconds);
   }
 }

@@ -9,6 +9,25 @@ namespace {
 using Requests = Backend;
 INSTANTIATE_TEST_SUITE_P(On, Requests, testing::ValuesIn(backends()), backend_name);
 
+TEST_P(Requests, ANeglectedCallAdvancesAfterACallerHasTakenOverALargeOne) {
+  std::latch done(1);
+  run(2, {"FD_TIMEOUT=20"}, [&](fd_group* group) {
+    std::vector<float> large(1 << 18, 1);
+    std::vector<float> small(50000, 1);  // Several rounds, but too little to be handed over.
+    const fd_tensor tensors[] = {host_vector(large), host_vector(small)};
+    const auto reduce = [&](const fd_tensor& tensor) {
+      if (fd_rank(group) == 1) pause_for(0.1);
+      return started([&](auto* call) { return fd_all_reduce(group, &tensor, FD_SUM, call); });
+    };
+    EXPECT_FD_OK(fd_request_wait(reduce(tensors[0]).get()));
+    const auto neglected = reduce(tensors[1]);
+    if (fd_rank(group) == 0) done.wait();
+    EXPECT_FD_OK(fd_request_wait(neglected.get()));
+    if (fd_rank(group) == 1) done.count_down();
+    EXPECT_THAT(small, Each(2));
+  });
+}
+
 TEST_P(Requests, AWaitThatExpiresBreaksNothing) {
   std::latch expired(1);
   run(2, [&](fd_group* group) {
