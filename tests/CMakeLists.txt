@@ -15,16 +15,16 @@ function(fd_add_test_program name)
   target_compile_options(${name} PRIVATE -O0)
 endfunction()
 
-# fd_add_test(NAME COMMAND ... [ENV VAR=VALUE...] [TIMEOUT seconds] [LABELS ...])
+# fd_add_test(NAME COMMAND ... [ENV VAR=VALUE...] [TIMEOUT seconds])
 # Exit status 77 means skipped.
 function(fd_add_test name)
-  cmake_parse_arguments(PARSE_ARGV 1 arg "" TIMEOUT "COMMAND;ENV;LABELS")
+  cmake_parse_arguments(PARSE_ARGV 1 arg "" TIMEOUT "COMMAND;ENV")
   if(NOT arg_TIMEOUT)
     set(arg_TIMEOUT 300)
   endif()
   add_test(NAME ${name} COMMAND ${arg_COMMAND})
   set_tests_properties(${name} PROPERTIES
-    TIMEOUT ${arg_TIMEOUT} ENVIRONMENT "${arg_ENV}" LABELS "${arg_LABELS}" SKIP_RETURN_CODE 77)
+    TIMEOUT ${arg_TIMEOUT} ENVIRONMENT "${arg_ENV}" SKIP_RETURN_CODE 77)
 endfunction()
 
 file(GLOB suites LIST_DIRECTORIES true CONFIGURE_DEPENDS *)

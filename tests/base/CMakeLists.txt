@@ -5,5 +5,4 @@ target_link_libraries(base_test PRIVATE flexdist_core GTest::gmock GTest::gtest_
 target_compile_definitions(base_test PRIVATE
   FD_BUILD_DIR="${PROJECT_BINARY_DIR}" FD_SOURCE_DIR="${PROJECT_SOURCE_DIR}")
 target_compile_options(base_test PRIVATE -O0)
-fd_add_test(base COMMAND base_test LABELS sanitize)
-set_property(GLOBAL APPEND PROPERTY FD_SANITIZED base_test)
+fd_add_test(base COMMAND base_test)

@@ -10,8 +10,7 @@ if(TARGET fd_compute_sim)
   add_dependencies(comm_test fd_compute_sim)
   target_compile_definitions(comm_test PRIVATE FD_TEST_SIM)
 endif()
-fd_add_test(comm COMMAND comm_test LABELS sanitize)
-set_property(GLOBAL APPEND PROPERTY FD_SANITIZED comm_test)
+fd_add_test(comm COMMAND comm_test)
 
 # It replaces operator new, so it is a program of its own.
 fd_add_test_program(steady_test steady_test.cpp)

@@ -19,8 +19,7 @@ target_compile_definitions(compute_test PRIVATE
   FD_PLAIN_PLUGIN="$<TARGET_FILE:fd_compute_plain>"
   FD_WRONG_PLUGIN="$<TARGET_FILE:fd_compute_wrong>")
 add_dependencies(compute_test fd_compute_cpu fd_compute_sim fd_compute_plain fd_compute_wrong)
-set_property(GLOBAL APPEND PROPERTY FD_SANITIZED compute_test)
 
-fd_add_test(compute COMMAND compute_test --gtest_filter=-*DeathTest* LABELS sanitize)
+fd_add_test(compute COMMAND compute_test --gtest_filter=-*DeathTest*)
 # These fault on purpose or count threads, so they stay away from the sanitizers.
 fd_add_test(compute_fresh_process COMMAND compute_test --gtest_filter=*DeathTest*)

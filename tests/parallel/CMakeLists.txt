@@ -8,8 +8,7 @@ fd_add_test_program(parallel_test
   helpers_test.cpp mesh_test.cpp optimizer_test.cpp params_test.cpp reducer_test.cpp
   state_test.cpp training_test.cpp)
 add_dependencies(parallel_test fd_comm_shm fd_compute_cpu fd_compute_sim)
-set_property(GLOBAL APPEND PROPERTY FD_SANITIZED parallel_test)
-fd_add_test(parallel COMMAND parallel_test LABELS sanitize)
+fd_add_test(parallel COMMAND parallel_test)
 
 fd_add_test_program(parallel_cost_test rig.cpp cost_test.cpp)
 add_dependencies(parallel_cost_test fd_comm_shm fd_compute_cpu)

@@ -4,8 +4,7 @@ target_include_directories(schedule_test PRIVATE ${PROJECT_SOURCE_DIR}/tests)
 target_link_libraries(schedule_test PRIVATE flexdist_core GTest::gmock GTest::gtest_main)
 target_compile_definitions(schedule_test PRIVATE FD_BUILD_DIR="${PROJECT_BINARY_DIR}")
 target_compile_options(schedule_test PRIVATE -O0)
-fd_add_test(pipeline.schedules COMMAND schedule_test LABELS sanitize)
-set_property(GLOBAL APPEND PROPERTY FD_SANITIZED schedule_test)
+fd_add_test(pipeline.schedules COMMAND schedule_test)
 
 set(command $<TARGET_FILE:flexdist_cli>)
 if(FD_TEST_PYTHON)
@@ -22,8 +21,7 @@ endif()
 
 fd_add_test_program(pipeline_test ../parallel/rig.cpp chain.cpp runner_test.cpp training_test.cpp)
 add_dependencies(pipeline_test fd_comm_shm fd_compute_cpu fd_compute_sim)
-fd_add_test(pipeline.runner COMMAND pipeline_test LABELS sanitize)
-set_property(GLOBAL APPEND PROPERTY FD_SANITIZED pipeline_test)
+fd_add_test(pipeline.runner COMMAND pipeline_test)
 
 # The same training on the other backends, which the environment chooses.
 set(training pipeline_test --gtest_filter=AnyBackend.*)

@@ -4,9 +4,8 @@ file(GLOB sources CONFIGURE_DEPENDS *.cpp)
 fd_add_test_program(trainer_test ${sources})
 target_include_directories(trainer_test SYSTEM PRIVATE ${FD_JSON_INCLUDE_DIR})
 target_link_libraries(trainer_test PRIVATE flexdist_trainer ZLIB::ZLIB)
-set_property(GLOBAL APPEND PROPERTY FD_SANITIZED trainer_test)
 
-fd_add_test(trainer.parts COMMAND trainer_test --gtest_filter=-Train*:*Backends* LABELS sanitize)
+fd_add_test(trainer.parts COMMAND trainer_test --gtest_filter=-Train*:*Backends*)
 fd_add_test(trainer.command COMMAND trainer_test --gtest_filter=Train*)
 fd_add_test(trainer.backends COMMAND trainer_test --gtest_filter=*Backends* TIMEOUT 600)
 
