@@ -140,8 +140,8 @@ void measure(const std::string& folder, int64_t layers, int rounds) {
 }  // namespace
 
 int main(int argc, char** argv) try {
-  const int64_t layers = (argc > 2 ? std::atoll(argv[2]) : 1024) / kLayerMiB;
-  const int rounds = argc > 3 ? std::atoi(argv[3]) : 3;
+  const int64_t layers = (argc > 2 ? std::stoll(argv[2]) : 1024) / kLayerMiB;
+  const int rounds = argc > 3 ? std::stoi(argv[3]) : 3;
   if (argc < 2 || argc > 4 || layers < 1 || rounds < 1) {
     throw std::runtime_error("its arguments are FOLDER [MiB, at least 16 [ROUNDS]]");
   }

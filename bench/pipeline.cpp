@@ -81,9 +81,9 @@ void measure(const char* name, const Workload& workload) {
 }  // namespace
 
 int main(int argc, char** argv) {
-  const Workload workload{argc > 1 ? std::atof(argv[1]) : 10,
-                          argc > 2 ? std::atoll(argv[2]) : 65536,
-                          argc > 3 ? std::atoi(argv[3]) : 5};
+  const Workload workload{argc > 1 ? std::stod(argv[1]) : 10,
+                          argc > 2 ? std::stoll(argv[2]) : 65536,
+                          argc > 3 ? std::stoi(argv[3]) : 5};
   try {
     const flexdist::World world;
     if (argc > 4 || !(workload.action_ms > 0) || workload.bytes < 0 || workload.steps < 1 ||

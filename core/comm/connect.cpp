@@ -41,6 +41,7 @@ void leave_before_plugin_exits(const Plugin& plugin) {
 void add_link(Fabric& fabric, const Roster& roster, const std::string& name, Team& team,
               const char* scope) {
   std::vector<std::string> labels;
+  labels.reserve(team.ranks.size());
   for (const int r : team.ranks) labels.push_back(roster.hosts[r]);
   const std::vector<int> hosts = number_hosts(labels);
   auto setup = sized<fd_comm_setup>();
