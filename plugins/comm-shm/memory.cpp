@@ -2,6 +2,7 @@
 
 #include <poll.h>
 #include <sys/mman.h>
+#include <sys/resource.h>
 #include <sys/socket.h>
 #include <sys/sysinfo.h>
 #include <sys/un.h>
@@ -120,6 +121,13 @@ std::string MemoryExchange::key_of(int rank) const {
 
 Mapping MemoryExchange::hand_out(int64_t bytes) {
   const File memory(memfd_create("flexdist", MFD_CLOEXEC), "memfd_create");
+  // Past this limit, ftruncate would end the process with SIGXFSZ.
+  if (rlimit limit{};
+      getrlimit(RLIMIT_FSIZE, &limit) == 0 && limit.rlim_cur < static_cast<rlim_t>(bytes)) {
+    throw Error(FD_ERR_SYSTEM, std::to_string(bytes) +
+                                   " shared bytes count as a file, and exceed "
+                                   "ulimit -f; raise it, or set FD_COMM=gloo");
+  }
   if (ftruncate(memory.number, bytes) != 0) fail_system("can't size shared memory");
   for (int rank = 1; rank < size_; ++rank) {
     const std::string name = plugin::store_get(store_, key_of(rank), timeout_s_);

@@ -22,6 +22,48 @@ class Faults(RunTest):
         ]
         return message
 
+    def test_an_export_never_replaces_an_input(self):
+        self.train("--out run --steps 1 --export run/weights.npz")
+        os.link(self.folder / "data.safetensors", self.folder / "run/data.npz")
+        self.assertIn("is the --data", self.refusal("--export run/data.npz"))
+        flags = "--pretrained-model run/weights.npz --export ./run/weights.npz"
+        self.assertIn("is the --pretrained-model", self.refusal(flags))
+
+    def test_a_checkpoint_is_no_folder_for_a_run(self):
+        self.train("--out run --steps 1")
+        self.assertIn("give the folder above it", self.refusal("--out run/step-1"))
+
+    def test_a_pretrained_model_must_have_something_of_the_model(self):
+        self.train("--out run --steps 1")
+        message = self.refusal("--no-reload --pretrained-model data.safetensors")
+        self.assertIn("none of the model's tensors, such as '0.weight'; it has 'x'", message)
+
+    def test_a_model_without_checkpoints_is_moved_aside(self):
+        self.train("--out run --steps 3")
+        trained = self.model_in("run")
+        shutil.rmtree(self.folder / "run/step-3")
+        self.train("--out run --steps 1")
+        self.assertEqual(self.model_in("run/previous-1"), trained)
+
+    def test_a_broken_output_saves_and_leaves_the_model_that_the_run_started_from(self):
+        self.train("--out run --steps 3")
+        trained = self.model_in("run")
+        flags = "--out run --no-reload --pretrained-model run/model.safetensors --steps 100000000"
+        job = self.start(flags, under=["sh", "-c", '"$@" >/dev/full', "sh"])
+        self.assertNotEqual(job.wait(), 0)
+        self.assertIn("so the run is saved and stopped", job.err)
+        self.assertEqual(self.steps_in("run"), [1])
+        self.assertEqual([self.model_in("run"), self.model_in("run/previous-1")], [trained] * 2)
+
+    def test_a_limit_on_files_that_shared_memory_exceeds_is_named(self):
+        under = ["sh", "-c", 'ulimit -f 200; exec "$@"', "sh"]
+        job = self.train("-n 2 --steps 1", status=1, under=under, FD_COMM="shm")
+        self.assertIn("ulimit -f", job.err)
+
+    def test_options_that_would_do_nothing_are_refused(self):
+        self.assertIn("give --out", self.train("--steps 1 --overwrite", status=2).err)
+        self.assertIn("give --lr-decay", self.train("--steps 1 --lr-min 1e-9", status=2).err)
+
     def need_mounts(self):
         trial = [*ALONE, "mount", "-t", "tmpfs", "tmpfs", self.folder]
         if not shutil.which("unshare") or subprocess.run(trial, check=False).returncode != 0:

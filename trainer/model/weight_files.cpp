@@ -51,6 +51,11 @@ LoadReport Weights::load(const Archive& archive, std::string_view origin) {
       check(fd_params_write(set(), held->index, &whole, compute_.stream));
   }
   for (const auto& entry : left) report.unused.push_back(entry.first);
+  together(group_, [&] {
+    if (fd_rank(group_) != 0 || tensors_.empty() || report.missing.size() < tensors_.size()) return;
+    refuse(origin, " has none of the model's tensors, such as '", tensors_.front().name, "'",
+           left.empty() ? "" : cat("; it has ", in_quotes(report.unused.front())));
+  });
   return report;
 }
 

@@ -1,6 +1,7 @@
 #include "run/reporter.hpp"
 
 #include <cmath>
+#include <csignal>
 #include <cstdio>
 
 namespace fd::trainer {
@@ -25,8 +26,10 @@ void print_now(std::string_view text) {
   if (std::fwrite(text.data(), 1, text.size(), stdout) == text.size() && std::fflush(stdout) == 0) {
     return;
   }
-  // The signal may have ended the reader too, and the save matters more.
-  if (!StopWatch::was_signalled()) throw std::runtime_error("can't write to standard output");
+  // The save matters more than the output, and a signal may have ended the reader too.
+  if (StopWatch::was_signalled()) return;
+  if (!StopWatch::ask_to_stop(SIGPIPE)) throw std::runtime_error("can't write to standard output");
+  warn("can't write to standard output, so the run is saved and stopped");
 }
 
 void warn(std::string_view message) {

@@ -116,15 +116,22 @@ void RunFolder::begin() {
   });
 }
 
-// Without --no-reload there is no checkpoint here, but there may be the metrics of another run.
+// Without --no-reload there is no checkpoint here, but there may be the rest of another run.
 void RunFolder::move_earlier_run() {
-  const char* const also[] = {kMetricsFile, kPlotFile, task_.settings.reload ? nullptr : kModelFile,
-                              nullptr};
+  const std::string model = path_in(path_, kModelFile);
+  const bool starts_from_it = is_same_file(task_.settings.pretrained_model, model);
+  const char* const also[] = {kMetricsFile, kPlotFile, kModelFile, nullptr};
   const char* moved_to = nullptr;
   require(fd_checkpointer_start_afresh(checkpointer_.get(), also, &moved_to), "--out");
-  if (moved_to != nullptr && fd_rank(group_) == 0) {
+  together(group_, [&] {
+    if (moved_to == nullptr || fd_rank(group_) != 0) return;
     warn(cat("starting afresh; what an earlier run left is now in ", moved_to));
-  }
+    if (!starts_from_it) return;
+    // A restart before the first checkpoint needs it again.
+    AtomicFile copy(model);
+    copy.write(map_file(path_in(moved_to, kModelFile)).view);
+    copy.commit();
+  });
 }
 
 void RunFolder::record(const Progress& progress, bool validated) {

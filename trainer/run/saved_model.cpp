@@ -1,5 +1,7 @@
 #include "run/saved_model.hpp"
 
+#include <algorithm>
+
 #include "data/words.hpp"
 #include "formats/npz_writer.hpp"
 #include "run/job.hpp"
@@ -16,12 +18,24 @@ constexpr const char* kDataKey = "flexdist.data";
 void prepare_out_folder(const std::string& folder) {
   within("--out", [&] {
     make_folders(folder);
+    const std::vector<std::string> names = folder_entries(folder);
+    if (std::ranges::count(names, "manifest.json") > 0 &&
+        std::ranges::any_of(names, [](const auto& name) { return name.starts_with("shard-"); })) {
+      refuse(folder,
+             " is one checkpoint; give the folder above it. To go back to this step, move "
+             "the later ones away");
+    }
     AtomicFile(path_in(folder, kModelFile)).write("a trial, which is never committed");
   });
 }
 
-void prepare_export(const std::string& path) {
+void prepare_export(const Settings& settings) {
+  const std::string& path = settings.export_path;
   within("--export", [&] {
+    if (is_same_file(path, settings.data)) refuse(path, " is the --data, and would be lost");
+    if (is_same_file(path, settings.pretrained_model)) {
+      refuse(path, " is the --pretrained-model, and would be lost");
+    }
     const size_t slash = path.rfind('/');
     if (slash != std::string::npos && slash > 0) make_folders(path.substr(0, slash));
     const AtomicFile trial(path);

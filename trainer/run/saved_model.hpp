@@ -12,7 +12,7 @@ inline constexpr const char* kModelFile = "model.safetensors";
 void prepare_out_folder(const std::string& folder);
 
 // The same for --export.
-void prepare_export(const std::string& path);
+void prepare_export(const Settings& settings);
 
 // Collective.
 void export_model(fd_group* group, const std::string& path, const Weights& weights);

@@ -229,6 +229,12 @@ Settings resolve_settings(const Assignments& flags) {
   if (settings.save_every > 0 && settings.out.empty()) {
     refuse("--save-every needs a folder for the checkpoints; give --out DIR");
   }
+  if (settings.overwrite && settings.out.empty()) {
+    refuse("--overwrite is about the checkpoints in a folder; give --out DIR");
+  }
+  if (settings.lr_min > 0 && settings.lr_decay == FD_LR_CONSTANT) {
+    refuse("--lr-min is where a decay ends; give --lr-decay cosine or inv-sqrt");
+  }
   return settings;
 }
 

@@ -16,6 +16,7 @@ constexpr double kConferSeconds = 0.1;
 // One request may arrive twice, as when it is sent to a launcher and to its ranks.
 constexpr double kEchoSeconds = 1;
 
+bool catching = false;
 std::atomic<int> caught_signal = 0;
 std::atomic<double> caught_time = 0;
 
@@ -43,6 +44,12 @@ void StopWatch::catch_signals() {
   if (!under_nohup) sigaction(SIGHUP, &action, nullptr);
   // Ctrl-C also ends the reader in `flexdist train | tee`, which must not cost the save.
   std::signal(SIGPIPE, SIG_IGN);
+  catching = true;
+}
+
+bool StopWatch::ask_to_stop(int signal) {
+  if (catching) on_stop_signal(signal);
+  return catching;
 }
 
 bool StopWatch::was_signalled() { return caught_signal != 0; }
@@ -73,6 +80,7 @@ std::optional<Stop> StopWatch::confer(int64_t step) {
 
 const char* signal_name(int signal) {
   if (signal == SIGHUP) return "SIGHUP";
+  if (signal == SIGPIPE) return "SIGPIPE";
   return signal == SIGINT ? "SIGINT" : "SIGTERM";
 }
 

@@ -21,6 +21,8 @@ class StopWatch {
   static void catch_signals();
   // Whether this process has got one.
   static bool was_signalled();
+  // Acts as if it had. Returns false if signals are not caught.
+  static bool ask_to_stop(int signal);
 
   // For a run that has made `step` updates. Unless `enabled`, it never confers.
   StopWatch(fd_group* group, int64_t step, bool enabled);

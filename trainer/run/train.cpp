@@ -66,7 +66,7 @@ int train(fd_group* group, const Settings& settings, bool terminal) {
   together(group, [&] {
     task = std::make_unique<Task>(Task::load(settings));
     compute = std::make_unique<Compute>(group);
-    if (!settings.export_path.empty() && fd_rank(group) == 0) prepare_export(settings.export_path);
+    if (!settings.export_path.empty() && fd_rank(group) == 0) prepare_export(settings);
   });
   require_one_task(group, *task);
 

@@ -30,6 +30,7 @@ Bytes make_bytes(size_t size, const Fill& fill) {
 Bytes map_file(const std::string& path);
 
 bool is_folder(const std::string& path);
+bool is_same_file(const std::string& one, const std::string& other);
 std::vector<std::string> folder_entries(const std::string& path);
 void make_folders(const std::string& path);
 std::string path_in(const std::string& folder, std::string_view name);
