@@ -40,6 +40,7 @@ T reduced(const std::vector<T>& values, fd_dtype dtype, fd_op op, double scale =
   std::vector<T>& out = inputs.back();
   fd::reduce(pointers.data(), static_cast<int>(pointers.size()), out.data(), kCount, dtype, op,
              scale);
+  // NOLINTNEXTLINE(bugprone-suspicious-memory-comparison): the bits are what must be equal.
   EXPECT_EQ(std::memcmp(out.data(), out.data() + 1, (kCount - 1) * sizeof(T)), 0);
   return out[0];
 }

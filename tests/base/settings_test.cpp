@@ -83,7 +83,7 @@ TEST(Cores, MovingToASeatLeavesTheAffinityAsItWas) {
 
 TEST(Cores, TheTightestQuotaUpTheHierarchyCounts) {
   const fd::test::TempDir temp;
-  const std::string root = temp.path();
+  const std::string& root = temp.path();
   const auto write = [&](const char* name, const std::string& text) {
     std::ofstream(root + name) << text;
   };

@@ -41,7 +41,7 @@ int main(int argc, char** argv) {
     must(fd_cleanup());
     join_and_report(NULL);
   }
-  if (exits && fd_rank(NULL) == atoi(argv[2])) return atoi(argv[3]);
+  if (exits && fd_rank(NULL) == strtol(argv[2], NULL, 10)) return (int)strtol(argv[3], NULL, 10);
   if (exits || strcmp(mode, "forever") == 0) {
     for (;;) sum_of_ranks();
   }

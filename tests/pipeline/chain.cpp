@@ -232,7 +232,7 @@ flexdist::Pipeline chain_pipeline(fd_group* group, const flexdist::Schedule& sch
   return pipeline;
 }
 
-void expect_same_bits_in_all(fd_group* replicas, Numbers mine) {
+void expect_same_bits_in_all(fd_group* replicas, const Numbers& mine) {
   Numbers first = mine;
   const fd_tensor tensor = flexdist::host_vector(first);
   check(fd_broadcast(replicas, &tensor, 0, nullptr));

@@ -137,7 +137,7 @@ std::vector<std::string> ways_out(Arranger& arranger, const Wish& wish) {
     return works;
   };
   const auto with = []<class Field, class Owner>(Wish changed, Field Owner::*field, auto value) {
-    changed.*field = value;
+    changed.*field = std::move(value);
     return changed;
   };
   const auto has_form = [&](const Wish& changed) {
