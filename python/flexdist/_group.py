@@ -127,15 +127,7 @@ class Group(Calls[None]):
         """The same calls, each of which returns a `Request` at once."""
 
     def _submit(self, call: Call) -> None:
-        request = self._native.post_attended((call,))
-        try:
-            request.wait()
-        except Error:
-            raise
-        except BaseException as error:
-            # The caller has no request to wait for, so the arrays must be let go of now.
-            self._abandon([request], f"a call was interrupted by {type(error).__name__}")
-            raise
+        self._native.call((call,))
 
     def _refuse(self) -> None:
         self._native.refuse()

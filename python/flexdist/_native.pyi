@@ -34,7 +34,7 @@ class Group:
     ) -> Request:
         """Posts one call, or several as a batch."""
 
-    def post_attended(
+    def call(
         self,
         calls: tuple[Call, ...],
         timeout: float | None = None,
@@ -42,7 +42,7 @@ class Group:
         stream: int | None = None,
         /,
     ) -> Request:
-        """The same, for a caller that will wait at once."""
+        """The same, and waits. If a signal's handler raises, the group is aborted."""
 
     def refuse(self) -> None:
         """Takes the turn of a collective that this rank can't make."""

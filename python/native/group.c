@@ -205,7 +205,7 @@ static void group_dealloc(PyObject* self) {
 
 static PyMethodDef group_methods[] = {
     {"post", (PyCFunction)(void (*)(void))group_post, METH_FASTCALL},
-    {"post_attended", (PyCFunction)(void (*)(void))group_post_attended, METH_FASTCALL},
+    {"call", (PyCFunction)(void (*)(void))group_call, METH_FASTCALL},
     {"refuse", group_refuse, METH_NOARGS},
     {"split", group_split, METH_VARARGS},
     {"config", group_config, METH_NOARGS},

@@ -71,7 +71,7 @@ fd_status wrap_stream(fd_group* group, void* native, fd_stream** stream);
 /* post.c */
 
 PyObject* group_post(PyObject* self, PyObject* const* args, Py_ssize_t count);
-PyObject* group_post_attended(PyObject* self, PyObject* const* args, Py_ssize_t count);
+PyObject* group_call(PyObject* self, PyObject* const* args, Py_ssize_t count);
 PyObject* group_refuse(PyObject* self, PyObject* unused);
 
 /* request.c */
@@ -100,5 +100,8 @@ void adopt_request(Group* group, Request* request);
 
 /* Looks at a few requests that only the group still holds, and lets go of those that have ended. */
 void sweep_requests(Group* group);
+
+/* Waits for the request. If a signal's handler raises, aborts its group and waits for that. */
+int finish_or_abandon(Request* request);
 
 #endif

@@ -276,6 +276,9 @@ PyObject* group_post(PyObject* self, PyObject* const* args, Py_ssize_t count) {
   return post_calls(self, args, count, 0);
 }
 
-PyObject* group_post_attended(PyObject* self, PyObject* const* args, Py_ssize_t count) {
-  return post_calls(self, args, count, FD_CALL_ATTENDED);
+/* In one piece, because Python runs the handlers of signals between any two of its own steps. */
+PyObject* group_call(PyObject* self, PyObject* const* args, Py_ssize_t count) {
+  PyObject* request = post_calls(self, args, count, FD_CALL_ATTENDED);
+  if (request != NULL && finish_or_abandon((Request*)request) != 0) Py_CLEAR(request);
+  return request;
 }

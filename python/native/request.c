@@ -115,6 +115,27 @@ static PyObject* request_wait(PyObject* self, PyObject* args, PyObject* keywords
   return outcome(request);
 }
 
+int finish_or_abandon(Request* request) {
+  while (request->status == FD_PENDING) {
+    advance(request, kSliceSeconds);
+    if (request->status != FD_PENDING || PyErr_CheckSignals() == 0) continue;
+    /* The caller has no request to wait for, so the arrays must be let go of now. */
+    PyObject *type, *value, *traceback;
+    PyErr_Fetch(&type, &value, &traceback);
+    if (request->status == FD_PENDING && request->group->handle != NULL) {
+      const bool by_key = PyErr_GivenExceptionMatches(type, PyExc_KeyboardInterrupt);
+      fd_group_abort(request->group->handle, by_key ? "a call was interrupted by KeyboardInterrupt"
+                                                    : "a call was interrupted by a signal");
+    }
+    while (request->status == FD_PENDING) advance(request, kSliceSeconds);
+    PyErr_Restore(type, value, traceback);
+    return -1;
+  }
+  PyObject* result = outcome(request);
+  Py_XDECREF(result);
+  return result != NULL ? 0 : -1;
+}
+
 static PyObject* request_test(PyObject* self, PyObject* Py_UNUSED(unused)) {
   Request* request = (Request*)self;
   if (request->status == FD_PENDING) advance(request, 0);

@@ -87,7 +87,9 @@ class Ranks(unittest.TestCase):
     def test_ctrl_c_ends_a_wait_and_destroy_then_returns(self, rank):
         if rank == 0:
             interrupt_soon()
-            return self.assertRaises(KeyboardInterrupt, dist.all_reduce, torch.ones(1))
+            self.assertRaises(KeyboardInterrupt, dist.all_reduce, torch.ones(1))
+            # Were the call still in flight, it could write the tensor later.
+            return self.assertRaises(flexdist.AbortedError, dist.barrier)
         with self.assertRaisesRegex(flexdist.AbortedError, "rank 0"):
             dist.recv(torch.ones(1), 0)
 

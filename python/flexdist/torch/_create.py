@@ -27,7 +27,7 @@ class Options:
 
 
 class TorchStore:
-    """PyTorch's store as a `flexStore`."""
+    """PyTorch's store as a `flexdist.Store`."""
 
     def __init__(self, store: Store) -> None:
         self._store = store

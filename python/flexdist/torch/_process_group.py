@@ -31,7 +31,7 @@ def _collective(
 ) -> Any:
     signature = Signature(options, depths, fields)
 
-    def method(self: "ProcessGroup", *args: Any, **kwargs: Any) -> Work:
+    def method(self: "ProcessGroup", *args: Any, **kwargs: Any) -> dist.Work:
         try:
             if kwargs or not args or type(args[-1]) is not options:
                 args = signature.long_form(args, kwargs)
@@ -42,7 +42,8 @@ def _collective(
         opts = args[-1]
         timeout = opts.timeout.total_seconds() if opts.timeout > _NO_TIME else self._timeout
         if self._batch is not None:
-            return self._record(plan)
+            recorded = self._record(plan)
+            return recorded if opts.asyncOp else ENDED
         work = self._start(Work(self._backlog), plan, timeout, blocking=not opts.asyncOp)
         work.take_turn()
         if not opts.asyncOp:
@@ -90,7 +91,7 @@ class ProcessGroup(dist.ProcessGroup):
             tensors = (tensor for call in calls for tensor in call[1:3] if tensor is not None)
             work.gpu = next((tensor.device for tensor in tensors if tensor.is_cuda), None)
             stream = work.gpu and torch.cuda.current_stream(work.gpu).cuda_stream
-        post = self._native.post_attended if blocking else self._native.post
+        post = self._native.call if blocking and stream is None else self._native.post
         work.request = post(calls, timeout, label, stream)
         return work
 
@@ -112,7 +113,7 @@ class ProcessGroup(dist.ProcessGroup):
             work.request, work.tensors = self._native.post(calls, self._timeout), tensors
             work.take_turn()
             return work
-        self._native.post_attended(calls, self._timeout).wait()
+        self._native.call(calls, self._timeout)
         if self._backlog.unfinished:
             self._backlog.finish_up_to(self._backlog.next_turn())
         return ENDED
