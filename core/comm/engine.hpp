@@ -104,7 +104,7 @@ class Engine : public std::enable_shared_from_this<Engine> {
   bool ends_soon(void* handle);
 
   // wait_loop.cpp.
-  enum class Waiter { kCaller, kProgressThread };
+  enum class Waiter { kCaller, kWearyCaller, kProgressThread };
   template <class Goal>
   void serve(Waiter waiter, double deadline, Goal goal);
   bool spin(const fd_request* request);  // These three need the lock.

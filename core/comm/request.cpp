@@ -31,6 +31,7 @@ fd_request* fd_request::acquire(std::shared_ptr<fd::Engine> engine, int holders)
   request->status.store(FD_PENDING, std::memory_order_relaxed);
   request->engine = std::move(engine);
   request->holders.store(holders, std::memory_order_relaxed);
+  request->outwaited.store(false, std::memory_order_relaxed);
   request->outcome = FD_OK;
   request->callback = nullptr;
   request->enqueued = nullptr;

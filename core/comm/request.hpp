@@ -30,6 +30,8 @@ struct fd_request {
   std::atomic<fd_status> status{FD_PENDING};
   std::shared_ptr<fd::Engine> engine;  // Empty for a blocking call.
   std::atomic<int> holders{0};
+  mutable std::atomic<bool> outwaited{
+      false};  // A timed wait has expired, so the next need not spin.
 
   // The engine's lock guards the rest.
   int unfinished = 0;  // Tasks.

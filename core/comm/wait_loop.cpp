@@ -42,10 +42,10 @@ std::shared_ptr<Engine> engine_at(size_t index) {
 
 template <class Goal>
 void Engine::serve(Waiter waiter, double deadline, Goal goal) {
-  const bool caller = waiter == Waiter::kCaller;
+  const bool caller = waiter != Waiter::kProgressThread;
   const bool eager = caller && (polled_ || fabric_.device != nullptr);
   const double patience = !eager ? 0 : fabric_.crowded ? kCrowdedYieldSeconds : kYieldSeconds;
-  double idle_since = now();
+  double idle_since = now() - (waiter == Waiter::kWearyCaller ? patience : 0);
   bool moved = false;
   while (!goal()) {
     const uint64_t ticket = nap_bell_.ticket();
@@ -95,14 +95,17 @@ bool Engine::wait(const fd_request& request, double deadline) {
   while (!published() && deadline > 0) {
     const uint64_t ticket = follower_bell_.ticket();
     if (!caller_serving_.exchange(true)) {
-      serve(Waiter::kCaller, deadline, published);
+      serve(request.outwaited ? Waiter::kWearyCaller : Waiter::kCaller, deadline, published);
       caller_serving_ = false;
       follower_bell_.ring();
       if (thread_wanted_) thread_bell_.ring();
     } else if (!published()) {
       follower_bell_.wait(ticket, deadline);
     }
-    if (deadline != kNever && now() >= deadline) break;
+    if (deadline != kNever && now() >= deadline) {
+      request.outwaited = true;
+      break;
+    }
   }
   if (traced) fabric_.trace->record({Trace::this_thread(), "wait", "wait", start, now()});
   return published();
