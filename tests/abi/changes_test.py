@@ -38,10 +38,14 @@ class Changes(unittest.TestCase):
     def test_additions_pass(self):
         result = check(
             GROWN_CALL,
+            ("base.h", "#define FD_ABI_MINOR ", "#define FD_ABI_MINOR 100 + "),
             ("comm_plugin.h", "} fd_comm_table;", "void (*flush)(void* comm);\n} fd_comm_table;"),
             ("tensor.h", "FD_BXOR = 7", "FD_BXOR = 7, FD_MEDIAN = 100"),
         )
         self.assertEqual((result.returncode, result.stderr), (0, ""))
+
+    def test_an_addition_to_a_released_version(self):
+        self.assert_refused("fd_call.priority is new since", GROWN_CALL)
 
     def test_a_changed_constant(self):
         self.assert_refused("FD_BXOR was 7, and is 8", ("tensor.h", "FD_BXOR = 7", "FD_BXOR = 8"))
