@@ -72,6 +72,7 @@ int main(int argc, char** argv) {
   const Sweep sweep = parse_peer_arguments({argv + (multiple ? 2 : 1), argv + argc});
   int level = 0;
   MPI_Init_thread(nullptr, nullptr, multiple ? MPI_THREAD_MULTIPLE : MPI_THREAD_SINGLE, &level);
+  if (multiple && level != MPI_THREAD_MULTIPLE) throw std::runtime_error("no MPI_THREAD_MULTIPLE");
   Mpi mpi;
   const bool right = run_sweep(mpi, sweep);
   MPI_Finalize();

@@ -257,7 +257,8 @@ int64_t parse_bytes(const std::string& text) {
 }
 
 Buffer Subject::allocate(int64_t bytes) {
-  auto* data = static_cast<char*>(operator new(bytes, kAlignment));
+  auto* data = static_cast<char*>(operator new(bytes, kAlignment, std::nothrow));
+  if (data == nullptr) throw std::runtime_error("no room for " + std::to_string(bytes) + " bytes");
   return {data, data};
 }
 
