@@ -8,6 +8,12 @@
 extern "C" {
 #endif
 
+enum {
+  /* The caller will wait for the request at once, so no other thread is woken to serve it. It is
+   * for blocking calls that are made of timed waits, as to look for signals. */
+  FD_CALL_ATTENDED = 1
+};
+
 /* When a call returns, and what it is ordered with:
  *
  *   request  stream
@@ -30,6 +36,7 @@ typedef struct fd_call {
   /* How long the call may go without progress before it breaks the group. 0: the group's. */
   double timeout_s;
   const char* label; /* Shown in errors and traces; the first 63 bytes are kept. */
+  uint64_t flags;    /* FD_CALL_* */
 } fd_call;
 
 /* Advances the rank's pending calls without blocking. Returns FD_PENDING, or how the call ended. */
