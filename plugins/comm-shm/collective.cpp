@@ -11,7 +11,7 @@ namespace {
 constexpr int64_t kRoundBytes = 128 << 10;
 constexpr int64_t kPairedRoundBytes = 64 << 10;
 // Where data flows one way, a few rounds let the reader start while the writer goes on.
-constexpr int64_t kOneWayRounds = 4;
+constexpr int64_t kOneWayRounds = 8;
 constexpr int64_t kLeastOneWayRoundBytes = 8 << 10;
 // Below these, one round of more work beats two rounds of less.
 constexpr int64_t kLeastDirectBytes = 8 << 10;
@@ -192,6 +192,16 @@ void Collective::fold(char* out, int64_t bytes) const {
                            op_.dtype, op_.op, op_.scale);
 }
 
+// Does as much of a pair's fold as one pass can, and returns how many bytes that is.
+int64_t Collective::trade(char* out, char* area, const char* next, int64_t bytes) const {
+  const bool sums = reduces_ && op_.dtype == FD_F32 && (op_.op == FD_SUM || op_.op == FD_AVG);
+  if (size_ != 2 || !sums) return 0;
+  bytes -= bytes % kTradeUnit;
+  trade_sum({inputs_[0], inputs_[1], op_.op == FD_AVG ? 0.5F : 1.0F, static_cast<float>(op_.scale),
+             out, area, next, bytes});
+  return bytes;
+}
+
 void Collective::deliver(int64_t at, int64_t bytes) const {
   if (reduces_) return fold(out_ + at, bytes);
   if (op_.kind == FD_COMM_BROADCAST || op_.kind == FD_COMM_SCATTER) {
@@ -246,20 +256,8 @@ void Collective::consume_paired() {
     inputs_[1 - rank_] = area + offset;
     if (gives_input(rank_)) inputs_[rank_] = in_ + (parts_ > 1 ? rank_ * bytes_ : 0) + at + offset;
   };
-  const bool sums = op_.dtype == FD_F32 && (op_.op == FD_SUM || op_.op == FD_AVG);
-  const bool both_ways = gets_result(rank_) && gives_input(1 - rank_);
-  const int64_t traded =
-      both_ways && (sums || !reduces_) ? next_bytes / kTradeUnit * kTradeUnit : 0;
-  if (traded > 0) {
-    point_at(0);
-    if (reduces_) {
-      trade_sum({area, next, out_ + at, traded}, inputs_[0], inputs_[1],
-                op_.op == FD_AVG ? 0.5F : 1.0F, static_cast<float>(op_.scale));
-    } else {
-      trade_copy({area, next, out_ + (1 - rank_) * bytes_ + at, traded});
-      copy_bytes(out_ + rank_ * bytes_ + at, inputs_[rank_], traded);
-    }
-  }
+  point_at(0);
+  const int64_t traded = gets_result(rank_) ? trade(out_ + at, area, next, next_bytes) : 0;
   point_at(traded);
   if (gets_result(rank_)) deliver(at + traded, chunk_bytes(round_) - traded);
   if (next != nullptr) copy_bytes(area + traded, next + traded, next_bytes - traded);
@@ -304,7 +302,11 @@ void Collective::work_directly() {
     return;
   }
   const Slice mine = slice_of(rank_, bytes_);
-  for (int64_t at = mine.start; at < mine.start + mine.bytes; at += kDirectBlockBytes) {
+  for (int r = 0; r < size_; ++r) inputs_[r] = peers_[r] + mine.start;
+  char* result = out_ + mine.start;
+  const int64_t traded =
+      trade(result, peers_[(rank_ + 1) % size_] + mine.start, result, mine.bytes);
+  for (int64_t at = mine.start + traded; at < mine.start + mine.bytes; at += kDirectBlockBytes) {
     const int64_t bytes = std::min(kDirectBlockBytes, mine.start + mine.bytes - at);
     for (int r = 0; r < size_; ++r) inputs_[r] = peers_[r] + at;
     fold(out_ + at, bytes);

@@ -58,6 +58,7 @@ class Collective final : public Operation {
   // Makes the output's stretch from `at`, given where each rank's input for this rank is.
   void deliver(int64_t at, int64_t bytes) const;
   void fold(char* out, int64_t bytes) const;
+  int64_t trade(char* out, char* area, const char* next, int64_t bytes) const;
 
   [[nodiscard]] int64_t chunk_bytes(int64_t round) const;
   [[nodiscard]] Slice slice_of(int rank, int64_t bytes) const;

@@ -16,35 +16,24 @@ FD_INLINE inline void prefetch_to_write(const char* address) {
 #endif
 }
 
-// `produce(vector, i)` writes vector i of the output.
-template <class Produce>
-void run_trade(const Trade& trade, Produce produce) {
-  cpu::vectorised([trade, produce](auto lanes) FD_INLINE {
-    using Stored = cpu::Stored<lanes>;
-    for (int64_t line = 0; line < trade.bytes; line += kTradeUnit) {
-      prefetch_to_write(trade.area + line + kPrefetchBytes);
-      for (int64_t at = line; at < line + kTradeUnit; at += sizeof(Stored)) {
-        produce(*reinterpret_cast<Stored*>(trade.out + at), at / int64_t{sizeof(Stored)});
-        reinterpret_cast<Stored*>(trade.area + at)->value =
-            reinterpret_cast<const Stored*>(trade.next + at)->value;
-      }
-    }
-  });
-}
-
 }  // namespace
 
-void trade_copy(const Trade& trade) {
-  run_trade(trade, [area = trade.area]<class Stored>(Stored& out, int64_t i)
-                       FD_INLINE { out.value = reinterpret_cast<const Stored*>(area)[i].value; });
-}
-
-void trade_sum(const Trade& trade, const void* first, const void* second, float share,
-               float scale) {
-  run_trade(trade, [=]<class Stored>(Stored& out, int64_t i) FD_INLINE {
-    const auto* a = static_cast<const Stored*>(first);
-    const auto* b = static_cast<const Stored*>(second);
-    out.value = (a[i].value + b[i].value) * share * scale;
+void trade_sum(const Trade& trade) {
+  cpu::vectorised([trade](auto lanes) FD_INLINE {
+    using Stored = cpu::Stored<lanes>;
+    constexpr int64_t kLine = kTradeUnit / sizeof(Stored);
+    const auto* first = static_cast<const Stored*>(trade.first);
+    const auto* second = static_cast<const Stored*>(trade.second);
+    const auto* next = reinterpret_cast<const Stored*>(trade.next);
+    auto* out = reinterpret_cast<Stored*>(trade.out);
+    auto* area = reinterpret_cast<Stored*>(trade.area);
+    for (int64_t line = 0; line < trade.bytes / kTradeUnit; ++line) {
+      prefetch_to_write(trade.area + line * kTradeUnit + kPrefetchBytes);
+      for (int64_t i = line * kLine; i < (line + 1) * kLine; ++i) {
+        out[i].value = (first[i].value + second[i].value) * trade.share * trade.scale;
+        area[i].value = next[i].value;
+      }
+    }
   });
 }
 
