@@ -14,8 +14,10 @@ constexpr std::string_view kCsvBlanks = " \t";
 constexpr std::string_view kCsvGaps = " \t,;|\"'";
 
 // What PyTorch adds to a schedule. We place our own messages, and params.h does the rest.
-constexpr std::array<std::string_view, 4> kTorchMessages{"send_f", "recv_f", "send_b", "recv_b"};
-constexpr std::array<std::string_view, 3> kTorchSharding{"unshard", "reshard", "reduce_grad"};
+constexpr std::array<std::string_view, 6> kTorchMessages{"send_f", "recv_f",      "send_b",
+                                                         "recv_b", "wait_send_f", "wait_send_b"};
+constexpr std::array<std::string_view, 4> kTorchSharding{"unshard", "reshard", "reduce_grad",
+                                                         "wait_reduce_grad"};
 
 // Spreadsheets and Windows' shells also save UTF-16. What is not ASCII can only be an error.
 std::string narrow_utf16(std::string_view bytes, bool little_endian) {

@@ -26,7 +26,8 @@ TEST(ScheduleCsv, IsReadHoweverItWasSaved) {
       "0F0\t(0F1;0B0)OVERLAP_F_B\t0B1\r1F0\t1I0\t1F1\t1B1\t1W0",
       "sep=;\n0F0;\"(0F1;0B0)OVERLAP_F_B\";0B1\n\n\"1F0\";\"1I0\";1F1;1B1;1W0\n",
       "# mine\n 0f0 , ( 0F1 ; 0b0 ) overlap_f_b,0 B 1\n1F0\xC2\xA0,1i0 1F1,1B1,1w0 # late\n",
-      std::string("0UNSHARD,0F0,0SEND_F0,0RECV_B0,(0F1;0B0)OVERLAP_F_B,0B1,0REDUCE_GRAD\n") +
+      std::string("0UNSHARD,0F0,0SEND_F0,0RECV_B0,(0F1;0B0)OVERLAP_F_B,0B1,0REDUCE_GRAD,"
+                  "0WAIT_SEND_F0,0WAIT_SEND_B1,0WAIT_REDUCE_GRAD\n") +
           "1RECV_F0,1F0,1I0,1SEND_B0,1F1,1B1,1W0,1RESHARD\n"};
   for (const std::string& form : forms) EXPECT_EQ(csv_of(from_csv(form)), kPlainCsv) << form;
 }

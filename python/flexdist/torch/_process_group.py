@@ -214,14 +214,21 @@ class ProcessGroup(dist.ProcessGroup):
 
     # PyTorch keeps what follows in a C++ backend for each device. Here the group is its own.
 
-    supports_coalescing = True
     supports_splitting = supports_shrinking = supports_time_estimate = False
+
+    @property
+    def supports_coalescing(self) -> bool:
+        """Whether batch_isend_irecv, in the releases that ask, should start a batch."""
+        return self.runs_calls_in_order and self._batch is None
 
     def _get_backend(self, device: torch.device) -> Any:
         return self
 
     @property
     def _device_types(self) -> list[torch.device]:
+        # While it sets a group up, PyTorch takes any device for a backend that it can hook in C++.
+        if self not in dist.distributed_c10d._world.pg_map:
+            return []
         return [torch.device(kind) for kind in (("cpu", "cuda") if self._has_gpu else ("cpu",))]
 
     def get_group_store(self) -> c10d.Store:
