@@ -2,29 +2,10 @@
 #include <sys/resource.h>
 
 #include <atomic>
-#include <cstdlib>
 #include <latch>
 
 #include "comm/backends.hpp"
-
-namespace {
-
-thread_local int64_t allocations = 0;
-
-}  // namespace
-
-void* operator new(size_t bytes) {
-  ++allocations;
-  return std::malloc(bytes);
-}
-void* operator new(size_t bytes, std::align_val_t alignment) {
-  ++allocations;
-  const auto unit = static_cast<size_t>(alignment);
-  return std::aligned_alloc(unit, (bytes + unit - 1) / unit * unit);
-}
-void operator delete(void* data) noexcept { std::free(data); }
-void operator delete(void* data, size_t) noexcept { std::free(data); }
-void operator delete(void* data, std::align_val_t) noexcept { std::free(data); }
+#include "support/allocations.hpp"
 
 namespace fd::test {
 namespace {

@@ -3,18 +3,7 @@
 #include <fstream>
 
 #include "parallel/rig.hpp"
-
-namespace {
-thread_local int64_t allocations_so_far = 0;
-}
-
-void* operator new(size_t bytes) {
-  ++allocations_so_far;
-  if (void* data = std::malloc(bytes)) return data;
-  throw std::bad_alloc();
-}
-void operator delete(void* data) noexcept { std::free(data); }
-void operator delete(void* data, size_t) noexcept { std::free(data); }
+#include "support/allocations.hpp"
 
 namespace fd::test {
 namespace {
@@ -92,13 +81,13 @@ TEST(Cost, SteadyStepsDoNotAllocate) {
       // depends on timing. A step that allocated by itself would do so every time.
       int64_t fewest = INT64_MAX;
       for (int step = 0; step < 20; ++step) {
-        const int64_t before = allocations_so_far;
+        const int64_t before = allocations;
         model.step(rig.stream);
-        fewest = std::min(fewest, allocations_so_far - before);
+        fewest = std::min(fewest, allocations - before);
       }
       EXPECT_EQ(fewest, 0) << "sharding " << sharding;
     }
-    EXPECT_GT(allocations_so_far, 0);
+    EXPECT_GT(allocations, 0);
   });
 }
 

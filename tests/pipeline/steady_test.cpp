@@ -1,19 +1,6 @@
-#include <cstdlib>
-
 #include "pipeline/schedules.hpp"
+#include "support/allocations.hpp"
 #include "support/ranks.hpp"
-
-namespace {
-thread_local int64_t allocations = 0;
-}
-
-void* operator new(size_t bytes) {
-  ++allocations;
-  if (void* data = std::malloc(bytes)) return data;
-  throw std::bad_alloc();
-}
-void operator delete(void* data) noexcept { std::free(data); }
-void operator delete(void* data, size_t) noexcept { std::free(data); }
 
 namespace fd::test {
 namespace {
